@@ -19,14 +19,14 @@ from retina_nets.data.labels import LabelValues
 from retina_nets.data.reading import hash_pixels
 from retina_nets.errors import DatasetError
 from retina_nets.evaluation.metrics import compute_counts
-from retina_nets.evaluation.report import REPORT_RECORD_NAME, Report
+from retina_nets.evaluation.report import Report
 from retina_nets.evaluation.scores import ClassResult, Scores
 from retina_nets.evaluation.sources import Method, PredictionSource, create_prediction_source
 from retina_nets.inference.options import DEFAULT_THRESHOLD, Options
 from retina_nets.inference.visualization import draw_error_map, encode_png
 from retina_nets.utils.extras import require_extra
 from retina_nets.utils.files import PathLike, expand_path
-from retina_nets.utils.output_directory import OutputRecord, lock_directory
+from retina_nets.utils.output_directory import lock_directory
 
 
 def evaluate(
@@ -89,7 +89,7 @@ def evaluate(
         ]
         scorer = _Scorer(sources, dataset.class_names, whole_frame, draws_errors=output is not None)
         if output is not None:
-            stack.enter_context(lock_directory(expand_path(output)))
+            manifest = stack.enter_context(lock_directory(expand_path(output)))
         images, seen = [], []
         for paths in tqdm(dataset.files, unit="photo", disable=not progress):
             sample = SampleReader(paths)
@@ -115,8 +115,7 @@ def evaluate(
             dataset.name, protocol, images, [] if include_seen else seen, scorer.get_results()
         )
         if output is not None:
-            record = OutputRecord(expand_path(output), REPORT_RECORD_NAME)
-            record.write_files(report.render_files() | scorer.error_maps, overwrite=overwrite)
+            manifest.write_files(report.render_files() | scorer.error_maps, overwrite=overwrite)
     return report
 
 

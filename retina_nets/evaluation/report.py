@@ -17,9 +17,7 @@ from retina_nets.utils.formatting import (
     format_json,
     format_markdown_table,
 )
-from retina_nets.utils.output_directory import OutputRecord, lock_directory
-
-REPORT_RECORD_NAME = "summaries/evaluate"
+from retina_nets.utils.output_directory import lock_directory
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,6 @@ class Report:
     def scores(self) -> Scores:
         """The method's counts for each image."""
         return self._first_class.methods[0]
-
-    @property
-    def other(self) -> Scores | None:
-        """The counts of the method that it is compared with."""
-        return next(iter(self._first_class.methods[1:]), None)
 
     @property
     def second_observer(self) -> Scores | None:
@@ -107,11 +100,11 @@ class Report:
         """Write the report as JSON, Markdown and CSV, with its curves, to a directory.
 
         Raises:
-            RetinaNetsError: One of the files was edited or is not ours, and `overwrite` is false.
+            RetinaNetsError: One of the files was edited or is not in the output manifest, and
+                `overwrite` is false.
         """
-        with lock_directory(expand_path(folder)):
-            record = OutputRecord(expand_path(folder), REPORT_RECORD_NAME)
-            record.write_files(self.render_files(), overwrite=overwrite)
+        with lock_directory(expand_path(folder)) as manifest:
+            manifest.write_files(self.render_files(), overwrite=overwrite)
 
     def render_files(self) -> dict[str, bytes | str]:
         """Return the content of each file that `save` writes."""

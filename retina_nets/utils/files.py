@@ -25,12 +25,23 @@ def hash_file(path: PathLike) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_files_atomically(files: Mapping[Path, bytes | str]) -> None:
+def remove_temporary_files(directory: Path) -> None:
+    """Delete the files that `write_files_atomically` left in `directory` when it was killed."""
+    for path in directory.glob(f".{'[0-9a-f]' * 32}.part"):
+        path.unlink()
+
+
+def write_files_atomically(
+    files: Mapping[Path, bytes | str], temporary_directory: Path | None = None
+) -> None:
     """Write all files under temporary names, then rename them in order.
 
-    A failed write leaves every existing file unchanged.
+    A failed write leaves every existing file unchanged. `temporary_directory` defaults to each
+    file's own.
     """
-    temporary_paths = {path: path.with_name(f".{uuid.uuid4().hex}.part") for path in files}
+    temporary_paths = {
+        path: (temporary_directory or path.parent) / f".{uuid.uuid4().hex}.part" for path in files
+    }
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from retina_nets.data.decoding import get_image_stem, is_image_file
 from retina_nets.errors import RetinaNetsError
-from retina_nets.utils.output_directory import STATE_DIRECTORY
+from retina_nets.inference.batch.old_directory import STATE_DIRECTORY
 
 _OUTPUT_FILENAME = re.compile(r"_(?:mask|overlay|probability|thumbnail)(?=(?:_.+)?\.(?:png|jpg)$)")
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from retina_nets.errors import RetinaNetsError
-from retina_nets.utils.output_directory import STATE_DIRECTORY, OutputRecord
+from retina_nets.inference.batch.old_directory import STATE_DIRECTORY, OutputRecord
 
 type Row = dict[str, Any]
 

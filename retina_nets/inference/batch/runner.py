@@ -14,6 +14,7 @@ from torch import nn
 from tqdm import tqdm
 
 from retina_nets.inference.batch.discovery import assign_output_names, find_inputs
+from retina_nets.inference.batch.old_directory import OutputRecord, lock_directory
 from retina_nets.inference.batch.processor import PhotoProcessor
 from retina_nets.inference.batch.records import Row, iterate_records
 from retina_nets.inference.batch.task import BatchTask
@@ -22,7 +23,6 @@ from retina_nets.inference.predictor import prepare_for_inference
 from retina_nets.utils.distributed import ProcessGroup
 from retina_nets.utils.files import PathLike, expand_path
 from retina_nets.utils.formatting import format_json
-from retina_nets.utils.output_directory import OutputRecord, lock_directory
 from retina_nets.utils.threads import map_in_threads
 
 
