@@ -2,6 +2,7 @@
 
 __lazy_modules__ = ["PIL"]
 
+import io
 from typing import Any
 
 import numpy as np
@@ -13,4 +14,5 @@ from retina_nets.utils.files import PathLike
 
 type ImageArray = NDArray[Any]
 type Mask = NDArray[np.bool_]
-type ImageLike = PathLike | Image.Image | ImageArray | torch.Tensor
+type ImageFile = PathLike | bytes | bytearray | memoryview | io.Reader[bytes]
+type ImageLike = ImageFile | Image.Image | ImageArray | torch.Tensor

@@ -1,8 +1,9 @@
-"""Images from files, PIL images, arrays and tensors."""
+"""Images from files, bytes, PIL images, arrays and tensors."""
 
 __lazy_modules__ = ["PIL"]
 
 import hashlib
+import io
 import os
 
 import numpy as np
@@ -11,6 +12,9 @@ from PIL import Image
 
 from retina_nets.data.arrays import ImageArray, ImageLike, Mask
 from retina_nets.data.decoding import DecodedImage, check_pixel_count, decode_file
+from retina_nets.data.decoding.content import get_source_name as get_source_name
+from retina_nets.data.decoding.content import name_errors
+from retina_nets.data.decoding.formats import translate_decoder_errors
 from retina_nets.data.decoding.standard import convert_pil_image
 from retina_nets.errors import ImageError
 
@@ -22,10 +26,11 @@ def load_image(source: ImageLike | DecodedImage) -> DecodedImage:
     """
     if isinstance(source, DecodedImage):
         return source
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | io.Reader):
         image = decode_file(source)
     elif isinstance(source, Image.Image):
-        image = convert_pil_image(source)
+        with name_errors(source), translate_decoder_errors(source.format or "image"):
+            image = convert_pil_image(source)
     else:
         image = DecodedImage(_to_hwc_array(source))
     shape, dtype = image.pixels.shape, image.pixels.dtype
@@ -67,16 +72,14 @@ def hash_pixels(image: ImageArray) -> str:
     return hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:16]
 
 
-def get_source_name(source: object) -> str:
-    """Return the name of an image for error messages."""
-    return str(source) if isinstance(source, str | os.PathLike) else "the image"
-
-
 def _to_hwc_array(source: object) -> ImageArray:
     if isinstance(source, torch.Tensor):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     if not isinstance(source, np.ndarray):
-        raise ImageError(f"an image is a path, a PIL image, an array or a tensor: {source!r:.60}")
+        raise ImageError(
+            "an image is a path, bytes, a binary file, a PIL image, an array or a tensor: "
+            f"{source!r:.60}"
+        )
     pixels = source[..., None] if source.ndim == 2 else source
     if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
         pixels = pixels.transpose(1, 2, 0)

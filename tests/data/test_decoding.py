@@ -24,7 +24,7 @@ from support.encoding import (
 from support.synthetic import compute_dice, make_fundus_sample
 
 import retina_nets
-from retina_nets.data.decoding import limits
+from retina_nets.data.decoding import decode_file, limits
 from retina_nets.data.reading import read_photo, read_photo_and_opacity
 from retina_nets.errors import ImageError
 
@@ -227,3 +227,56 @@ def test_fifo_is_not_opened(tmp_path):
 def test_invalid_array_raises(source, cause):
     with pytest.raises(ImageError, match=cause):
         read_photo(source)
+
+
+@pytest.mark.parametrize("convert", [bytes, bytearray, memoryview, io.BytesIO, gzip.compress])
+def test_content_in_memory_is_decoded_repeatedly(convert):
+    rgb = make_fundus_sample(0)[0]
+    source = convert(encode_with_exif_rotation(rgb, "PNG"))
+    assert np.array_equal(read_photo(source), rgb)
+    assert np.array_equal(read_photo(source), rgb)
+
+
+def test_unseekable_stream_is_read_to_its_end():
+    rgb = make_fundus_sample(0)[0][:16, :16]
+    reader, writer = os.pipe()
+    os.write(writer, encode_image(rgb, "PNG"))
+    os.close(writer)
+    with open(reader, "rb", buffering=0) as file:
+        assert np.array_equal(read_photo(file), rgb)
+
+
+def test_invalid_file_object_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    (path := tmp_path / "photo.png").write_bytes(bytes(101))
+    with path.open("rb") as file, pytest.raises(ImageError, match=r"photo.png: .*exceeds"):
+        read_photo(file)
+    with pytest.raises(ImageError, match="must be open"):
+        read_photo(file)
+    with path.open() as file, pytest.raises(ImageError, match="binary mode"):
+        read_photo(file)
+
+
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "BMP"])
+def test_truncated_pil_image_raises(image_format, tmp_path):
+    (tmp_path / "bad").write_bytes(encode_image(make_fundus_sample(0)[0], image_format)[:1500])
+    with Image.open(tmp_path / "bad") as image, pytest.raises(ImageError, match=r"bad: .*corrupt"):
+        read_photo(image)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "laterality", "microns_per_pixel"),
+    [
+        ({}, None, None),
+        ({"ImageLaterality": "L", "PixelSpacing": [0.0065, 0.0065]}, "left", 6.5),
+        ({"ImageLaterality": "", "Laterality": "R", "PixelSpacing": None}, "right", None),
+        ({"ImageLaterality": "B", "Laterality": "R", "PixelSpacing": [0, 0]}, None, None),
+        ({"PixelSpacing": [0.006, 0.007]}, None, None),
+        ({"PixelSpacing": [1, 1]}, None, None),
+        ({"PixelSpacing": 0.006}, None, None),
+    ],
+)
+def test_dicom_laterality_and_scale(attributes, laterality, microns_per_pixel):
+    image = decode_file(encode_dicom(make_fundus_sample(0)[0], **attributes))
+    assert image.laterality == laterality
+    assert image.microns_per_pixel == pytest.approx(microns_per_pixel)

@@ -9,6 +9,7 @@ __lazy_modules__ = [
 ]
 
 import io
+import math
 
 import imagecodecs
 import numpy as np
@@ -18,7 +19,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.processing import apply_color_lut, convert_color_space
 
 from retina_nets.data.arrays import ImageArray
-from retina_nets.data.decoding.image import DecodedImage
+from retina_nets.data.decoding.image import DecodedImage, Laterality
 from retina_nets.data.decoding.limits import (
     check_byte_count,
     check_inflated_size,
@@ -29,6 +30,9 @@ from retina_nets.errors import ImageError
 
 # An Adobe APP14 segment that declares RGB. A JFIF or Adobe segment in the stream overrides it.
 _RGB_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_LATERALITIES: dict[str, Laterality] = {"L": "left", "R": "right"}
+# The retina's arc is below 50 mm. A larger image has a placeholder spacing, such as 1 mm or 96 dpi.
+_MAX_IMAGE_MILLIMETERS = 60
 
 
 def decode_dicom(content: bytes) -> DecodedImage:
@@ -45,13 +49,36 @@ def decode_dicom(content: bytes) -> DecodedImage:
     pixels = _decode_pixel_data(dataset)
     if pixels.shape[:2] != (dataset.Rows, dataset.Columns):
         raise ValueError(f"its frame has shape {pixels.shape}, which differs from its header")
+    indices = None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        return DecodedImage(apply_color_lut(pixels, dataset), palette_indices=pixels)
+        pixels, indices = apply_color_lut(pixels, dataset), pixels
     if dataset.PixelRepresentation == 1 and pixels.min() < 0:
         pixels = pixels.astype(np.int32) + 2 ** (dataset.BitsStored - 1)
     if dataset.PhotometricInterpretation == "MONOCHROME1":
         pixels = (2**dataset.BitsStored - 1) - pixels.astype(np.uint16)
-    return DecodedImage(pixels)
+    return DecodedImage(
+        pixels,
+        palette_indices=indices,
+        laterality=_get_laterality(dataset),
+        microns_per_pixel=_get_microns_per_pixel(dataset),
+    )
+
+
+def _get_laterality(dataset: pydicom.Dataset) -> Laterality | None:
+    """Return the image's laterality, or else the series'. Both eyes (`B`) give None."""
+    code = dataset.get("ImageLaterality") or dataset.get("Laterality")
+    return _LATERALITIES.get(str(code).strip().upper())
+
+
+def _get_microns_per_pixel(dataset: pydicom.Dataset) -> float | None:
+    """Return `PixelSpacing` if it is valid, equal on both axes, and possible for an eye."""
+    try:
+        row_spacing, column_spacing = map(float, dataset.PixelSpacing)
+    except AttributeError, TypeError, ValueError:
+        return None
+    is_possible = 0 < row_spacing * min(dataset.Rows, dataset.Columns) <= _MAX_IMAGE_MILLIMETERS
+    is_square = math.isclose(row_spacing, column_spacing, rel_tol=0.01)
+    return 1000 * (row_spacing + column_spacing) / 2 if is_possible and is_square else None
 
 
 def _check_deflated_size(content: bytes) -> None:

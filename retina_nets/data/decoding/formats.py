@@ -1,16 +1,14 @@
-"""The table of image formats, and the reading of files."""
+"""The table of image formats, and the selection of a decoder."""
 
-import gzip
-import io
+import os
 import re
-import stat
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from retina_nets.data.decoding import limits
+from retina_nets.data.arrays import ImageFile
+from retina_nets.data.decoding.content import get_source_name, name_errors, read_content
 from retina_nets.data.decoding.dicom import decode_dicom
 from retina_nets.data.decoding.image import DecodedImage
 from retina_nets.data.decoding.standard import (
@@ -22,7 +20,6 @@ from retina_nets.data.decoding.standard import (
 )
 from retina_nets.data.decoding.tiff import decode_tiff
 from retina_nets.errors import ImageError
-from retina_nets.utils.files import PathLike, expand_path, hash_file
 
 
 class _Format(NamedTuple):
@@ -75,36 +72,29 @@ def is_image_file(path: Path) -> bool:
         return _detect_format(file.read(_SIGNATURE_BYTES)) is not None
 
 
-def decode_file(path: PathLike) -> DecodedImage:
-    """Decode an image file, which may be gzipped.
+def decode_file(source: ImageFile) -> DecodedImage:
+    """Decode an image from a path, from bytes or from a binary file. It may be gzipped.
+
+    A seekable file is read from its start, and is left open.
 
     Raises:
         ImageError: The file is unreadable, corrupt, too large, or of an unsupported format.
     """
-    with _check_image_path(path) as file_path:
-        return _decode_content(_read_content(file_path))
-
-
-def hash_image_file(path: PathLike) -> str:
-    """Return the SHA-256 of a file, with the checks and errors of `decode_file`."""
-    with _check_image_path(path) as file_path:
-        return hash_file(file_path)
+    with name_errors(source):
+        if os.path.splitext(get_source_name(source))[1].lower() in _RAW_SUFFIXES.split():
+            raise ImageError("camera raw files are not supported: export the photo as TIFF or PNG")
+        return _decode_content(read_content(source))
 
 
 @contextmanager
-def _check_image_path(path: PathLike) -> Iterator[Path]:
-    """Check the file before it is opened, and add its path to any error."""
-    file_path = expand_path(path)
+def translate_decoder_errors(format_name: str) -> Iterator[None]:
+    """Raise any failure of a decoding library as an `ImageError`."""
     try:
-        status = file_path.stat()
-        if not stat.S_ISREG(status.st_mode):  # Opening a FIFO would block.
-            raise ImageError("it is not a readable, regular file")
-        limits.check_byte_count(status.st_size, "the file")
-        if file_path.suffix.lower() in _RAW_SUFFIXES.split():
-            raise ImageError("camera raw files are not supported: export the photo as TIFF or PNG")
-        yield file_path
-    except (ImageError, OSError) as error:
-        raise ImageError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        yield
+    except ImageError, MemoryError:
+        raise
+    except Exception as error:  # The libraries have no common exception type.
+        raise ImageError(f"the {format_name} data is truncated or corrupt ({error})") from error
 
 
 def _detect_format(content: bytes) -> _Format | None:
@@ -112,31 +102,9 @@ def _detect_format(content: bytes) -> _Format | None:
     return next((f for f in _FORMATS if re.match(f.signature, start, re.DOTALL)), None)
 
 
-def _read_content(path: Path) -> bytes:
-    content = path.read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            with gzip.open(io.BytesIO(content)) as file:  # Seeking keeps nothing in memory.
-                limits.check_byte_count(
-                    file.seek(limits.MAX_FILE_BYTES + 1), "the decompressed data"
-                )
-            content = gzip.decompress(content)
-        except (EOFError, zlib.error) as error:
-            raise ImageError(f"the gzip data is truncated or corrupt ({error})") from error
-    if not content:
-        raise ImageError("the file is empty")
-    return content
-
-
 def _decode_content(content: bytes) -> DecodedImage:
     if (image_format := _detect_format(content)) is None:
         names = ", ".join(sorted(f.name for f in _FORMATS))
         raise ImageError(f"not an image in a supported format ({names})")
-    try:
+    with translate_decoder_errors(image_format.name):
         return image_format.decode(content)
-    except ImageError, MemoryError:
-        raise
-    except Exception as error:  # The decoding libraries have no common exception type.
-        raise ImageError(
-            f"the {image_format.name} data is truncated or corrupt ({error})"
-        ) from error

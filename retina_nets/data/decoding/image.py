@@ -1,10 +1,13 @@
 """The result of a decoder."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray
+
+type Laterality = Literal["left", "right"]
 
 EXIF_ORIENTATION_TAG = 0x0112
 # For each EXIF orientation: whether to transpose, and then the axes to flip.
@@ -27,11 +30,15 @@ class DecodedImage:
         pixels: (H, W), or (H, W, C) with gray, gray and alpha, RGB or RGBA channels.
         orientation: The EXIF orientation. 1 is upright.
         palette_indices: The (H, W) indices, for an image with a palette.
+        laterality: The eye that a DICOM file declares.
+        microns_per_pixel: The scale at the retina that a DICOM file declares.
     """
 
     pixels: ImageArray
     orientation: int = 1
     palette_indices: ImageArray | None = None
+    laterality: Laterality | None = None
+    microns_per_pixel: float | None = None
 
     @property
     def is_rotated(self) -> bool:
