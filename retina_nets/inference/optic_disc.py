@@ -1,45 +1,166 @@
-"""Selection of the optic disc among the components that a network marks."""
+"""The plausibility check of the anatomy, which identifies the optic disc in a mask."""
 
 __lazy_modules__ = ["cv2"]
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, Mask
+from retina_nets.data.geometry import resize_image
 
-_MIN_DIAMETER = 0.04  # Relative to the field of view. A disc is about 0.13 of a 45° field.
+type Point = tuple[float, float]
+
+_MAX_CANDIDATE_COUNT = 8
+_MIN_DIAMETER = 0.025  # Relative to the field of view. A disc is about 0.13 of a 45° field.
 _MIN_ROUNDNESS = 0.3  # Area over that of the enclosing circle. Half of a disc has 0.5.
-_MIN_VESSEL_FRACTION = 0.05  # Vessels cover about a quarter of a disc, and none of a reflection.
+_MIN_WHOLE_ROUNDNESS = 0.55
+_RIM_MARGIN = 0.1  # In disc diameters. The mask of a truncated disc can end before the rim.
+_FOVEA_DISTANCES = 1.5, 4.5  # In disc diameters. The mean is about 2.6.
+_VESSEL_WIDTHS_PER_DISC = 4.5, 20
+_MIN_CONVERGENCE = 0.5  # Relative to the maximum over the image
+_CONVERGENCE_SIZE = 256  # The diameter of the field of view at which orientations are estimated
+_DISC_SIZE = 128  # The diameter of the disc at which vessel widths are estimated
 
 
-def select_disc(
-    mask: Mask, probability: ImageArray, vessel: Mask | None, fov_diameter: float
-) -> Mask:
-    """Return the most plausible component of `mask` with its holes filled, or an empty mask."""
-    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    scores = [_score_contour(contour, probability, vessel, fov_diameter) for contour in contours]
-    disc = np.zeros(mask.shape, np.uint8)
-    if any(scores):
-        cv2.fillPoly(disc, [contours[int(np.argmax(scores))]], [1])
-    return disc.view(np.bool_)
+@dataclass(frozen=True)
+class Disc:
+    """A component of a mask, with its holes filled.
+
+    Attributes:
+        contour: Its (n, 2) boundary pixels, as (x, y).
+        center: The (x, y) centroid.
+        diameter: The diameter of the circle of equal area.
+        roundness: The area over that of the enclosing circle.
+    """
+
+    contour: ImageArray
+    center: Point
+    diameter: float
+    roundness: float
+
+    def is_whole(self, fov: Mask) -> bool:
+        """Return whether the disc is round, and its surroundings are inside `fov`."""
+        surroundings = self.center + (self.contour - self.center) * (1 + 2 * _RIM_MARGIN)
+        is_inside = sample_mask(fov, surroundings).mean() >= 0.85
+        return bool(is_inside and self.roundness >= _MIN_WHOLE_ROUNDNESS)
 
 
-def _score_contour(
-    contour: ImageArray, probability: ImageArray, vessel: Mask | None, fov_diameter: float
-) -> float:
-    """Return the confident area times the vessel fraction, or 0 if `contour` cannot be a disc."""
-    radius = math.sqrt(cv2.contourArea(contour) / math.pi)
-    enclosing_radius = cv2.minEnclosingCircle(contour)[1]
-    if (
-        2 * radius < _MIN_DIAMETER * fov_diameter
-        or radius**2 < _MIN_ROUNDNESS * enclosing_radius**2
-    ):
-        return 0
+def sample_mask(mask: Mask, points: ImageArray) -> Mask:
+    """Return `mask` at (n, 2) `points`, as (x, y). It is false outside the image."""
+    x, y = np.rint(points).astype(np.intp).T
+    is_in_image = (x >= 0) & (x < mask.shape[1]) & (y >= 0) & (y < mask.shape[0])
+    return np.asarray(is_in_image & mask[y * is_in_image, x * is_in_image])
+
+
+def find_disc(
+    mask: Mask, vessel: Mask | None, fov_diameter: float, fovea: Point | None = None
+) -> Disc | str:
+    """Return the only plausible component of `mask`, or the reason why there is none.
+
+    A plausible disc is roughly round, has a credible size beside the vessels and the fovea, and
+    lies where the vessels converge. A test is skipped if its input is None or empty.
+    """
+    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    if not contours:
+        return "no optic disc was found"
+    largest = sorted(contours, key=cv2.contourArea, reverse=True)[:_MAX_CANDIDATE_COUNT]
+    candidates = [_measure_contour(contour[:, 0]) for contour in largest]
+    tree = _VesselTree(vessel, fov_diameter) if vessel is not None and vessel.any() else None
+    defects = [_find_defect(disc, tree, fov_diameter, fovea) for disc in candidates]
+    discs = [disc for disc, defect in zip(candidates, defects, strict=True) if defect is None]
+    if not discs:
+        return f"the optic disc is implausible: {defects[0]}"
+    if len(discs) > 1 and discs[1].diameter > 0.6 * discs[0].diameter:
+        return "there is more than one optic disc"
+    return discs[0]
+
+
+def _measure_contour(contour: ImageArray) -> Disc:
     left, top, width, height = cv2.boundingRect(contour)
-    box = np.s_[top : top + height, left : left + width]
-    vessel_fraction = 1 if vessel is None else float(vessel[box].mean())
-    if vessel_fraction < _MIN_VESSEL_FRACTION:
-        return 0
-    return float(np.sum(probability[box] ** 4)) * vessel_fraction
+    filled = cv2.fillPoly(np.zeros((height, width), np.uint8), [contour - [left, top]], [1])
+    moments = cv2.moments(filled, binaryImage=True)
+    area = moments["m00"]
+    center = left + moments["m10"] / area, top + moments["m01"] / area
+    diameter = math.sqrt(4 / math.pi * area)
+    enclosing_diameter = 2 * cv2.minEnclosingCircle(contour)[1] + 1
+    return Disc(contour, center, diameter, (diameter / enclosing_diameter) ** 2)
+
+
+def _find_defect(
+    disc: Disc, tree: _VesselTree | None, fov_diameter: float, fovea: Point | None
+) -> str | None:
+    if disc.diameter < _MIN_DIAMETER * fov_diameter:
+        return f"its diameter is {disc.diameter / fov_diameter:.1%} of the field of view"
+    if disc.roundness < _MIN_ROUNDNESS:
+        return "it is not round"
+    if fovea is not None:
+        distance = math.dist(disc.center, fovea) / disc.diameter
+        if not _FOVEA_DISTANCES[0] <= distance <= _FOVEA_DISTANCES[1]:
+            return f"it is {distance:.1f} disc diameters from the fovea"
+    if tree is None:
+        return None
+    if tree.compute_convergence(disc) < _MIN_CONVERGENCE:
+        return "the vessels do not converge on it"
+    ratio = disc.diameter / tree.estimate_trunk_width(disc)
+    if not _VESSEL_WIDTHS_PER_DISC[0] <= ratio <= _VESSEL_WIDTHS_PER_DISC[1]:
+        return f"it is {ratio:.1f} times as wide as the vessels around it"
+    return None
+
+
+class _VesselTree:
+    """Coarse statistics of a vessel mask, which require no centerlines."""
+
+    def __init__(self, mask: Mask, fov_diameter: float) -> None:
+        self._pixels = mask.view(np.uint8) * np.uint8(255)
+        self._scale = min(1, _CONVERGENCE_SIZE / fov_diameter)
+
+    @cached_property
+    def _orientations(self) -> ImageArray:
+        """(h, w, 2) of cos 2θ and sin 2θ of the vessels' normal, weighted by their coverage."""
+        coverage = _scale_image(self._pixels, self._scale).astype(np.float32) / 255
+        dx, dy = (cv2.Scharr(coverage, cv2.CV_32F, *order) for order in ((1, 0), (0, 1)))
+        tensor = cv2.blur(cv2.merge([dx * dx - dy * dy, 2 * dx * dy, dx * dx + dy * dy]), (5, 5))
+        return _scale_image(tensor[..., :2] * (coverage / (tensor[..., 2] + 1e-3))[..., None], 0.5)
+
+    def compute_convergence(self, disc: Disc) -> float:
+        """Return the radial vessel area around `disc`, relative to its maximum over all centers.
+
+        The area around a center c is the sum of `cos 2(θ - φ) / r` over the vessel pixels at
+        polar coordinates (r, φ) from c, with r from 0.5 to 2.5 disc diameters.
+        """
+        scale = self._scale / 2
+        diameter = min(max(disc.diameter * scale, 2), _CONVERGENCE_SIZE / 4)
+        extent = math.ceil(2.5 * diameter)
+        y, x = np.mgrid[-extent : extent + 1, -extent : extent + 1].astype(np.float32)
+        radii = np.hypot(x, y).clip(min=0.1)
+        weights = ((radii >= diameter / 2) & (radii <= extent)) / radii**3
+        cosine, sine = (
+            cv2.filter2D(plane, -1, kernel * weights, borderType=cv2.BORDER_CONSTANT)
+            for plane, kernel in zip(
+                cv2.split(self._orientations), (y * y - x * x, -2 * x * y), strict=True
+            )
+        )
+        convergence = cosine + sine
+        rows, columns = _get_box(np.multiply(disc.center, scale), diameter / 2)
+        return float(convergence[rows, columns].max() / max(convergence.max(), 1e-6))
+
+    def estimate_trunk_width(self, disc: Disc) -> float:
+        """Return the width of the wider vessels within 1.5 diameters of the disc's center."""
+        scale = min(1, _DISC_SIZE / disc.diameter)
+        region = _scale_image(self._pixels[_get_box(disc.center, 1.5 * disc.diameter)], scale)
+        radii = cv2.distanceTransform((region > 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+        ridge = radii[(radii >= cv2.dilate(radii, np.ones((3, 3), np.uint8))) & (radii > 0)]
+        return (2 * float(np.percentile(ridge, 85)) - 0.5 if len(ridge) else 1) / scale
+
+
+def _get_box(center: Point | ImageArray, radius: float) -> tuple[slice, slice]:
+    columns, rows = (slice(max(0, int(c - radius)), int(c + radius) + 1) for c in center)
+    return rows, columns
+
+
+def _scale_image(image: ImageArray, scale: float) -> ImageArray:
+    return resize_image(image, tuple(max(1, round(length * scale)) for length in image.shape[:2]))

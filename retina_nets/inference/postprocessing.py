@@ -1,7 +1,10 @@
 """Conversion of a network's sigmoid outputs to probabilities and masks at the photo's size."""
 
-from collections.abc import Mapping, Sequence
+__lazy_modules__ = ["cv2"]
 
+from collections.abc import Iterator, Mapping, Sequence
+
+import cv2
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, Mask
@@ -11,20 +14,44 @@ from retina_nets.data.classes import (
     group_by_parent,
     merge_vessel_maps,
 )
-from retina_nets.data.geometry import FovCrop
-from retina_nets.inference.optic_disc import select_disc
+from retina_nets.data.geometry import FovCrop, resize_image
+from retina_nets.data.preprocessing import Preprocessing
+from retina_nets.inference.optic_disc import find_disc
 
 
-def restore_probabilities(
-    crop: FovCrop, sigmoids: ImageArray, class_names: Sequence[str]
+class Probabilities(Mapping[str, ImageArray]):
+    """The (H, W) probability of each class, resized from the working size when it is first read."""
+
+    def __init__(self, crop: FovCrop, planes: Mapping[str, ImageArray]) -> None:
+        self._crop, self._planes = crop, planes
+        self._resized: dict[str, ImageArray] = {}
+
+    def __getitem__(self, name: str) -> ImageArray:
+        if name not in self._resized:
+            self._resized[name] = self._crop.resize_to_original(self._planes[name])
+        return self._resized[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._planes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._planes)
+
+    def __len__(self) -> int:
+        return len(self._planes)
+
+    def __repr__(self) -> str:
+        return f"Probabilities({list(self)})"
+
+
+def clear_glare(
+    crop: FovCrop, sigmoids: ImageArray, class_names: Sequence[str], preprocessing: Preprocessing
 ) -> list[ImageArray]:
-    """Resize (classes, h, w) `sigmoids` to the photo's size. Vessels are zero in glare."""
-    return list(map(crop.resize_to_original, _clear_glare(crop, sigmoids, class_names)))
-
-
-def _clear_glare(
-    crop: FovCrop, sigmoids: ImageArray, class_names: Sequence[str]
-) -> list[ImageArray]:
+    """Return each class's (h, w) plane. Vessels are zero in glare, if `preprocessing` says so."""
+    if getattr(preprocessing, "domain", "fundus") != "fundus" or not getattr(
+        preprocessing, "remove_glare", True
+    ):
+        return list(sigmoids)
     glare = crop.find_saturated_pixels()
     return [
         np.where(glare, 0, sigmoid) if name in VASCULAR_CLASSES else sigmoid
@@ -37,37 +64,74 @@ def compute_class_outputs(
     sigmoids: ImageArray,
     class_names: Sequence[str],
     class_parents: Mapping[str, str],
+    preprocessing: Preprocessing,
     threshold: float,
-) -> tuple[dict[str, Mask], dict[str, ImageArray]]:
+) -> tuple[dict[str, Mask], Probabilities]:
     """Return each class's mask and probability at the photo's size.
 
-    Each pixel of a parent class goes to its most probable child. The optic disc is a single
-    component without holes, or absent.
+    Each pixel of a parent class goes to its most probable child. In a fundus photo, the optic
+    disc is a single component without holes, or absent.
     """
-    planes = _clear_glare(crop, sigmoids, class_names)
+    planes = clear_glare(crop, sigmoids, class_names, preprocessing)
+    mask_planes = dict(zip(class_names, planes, strict=True))
+    if OPTIC_DISC in class_names and getattr(preprocessing, "domain", "fundus") == "fundus":
+        mask_planes[OPTIC_DISC] = _select_disc(crop, mask_planes, threshold)
     families = group_by_parent(class_names, class_parents)
-    for parent, children in families.items():
-        if len(children) > 1:  # They divide the parent's probability, at the small working size.
-            scale = planes[parent] / sum((planes[child] for child in children), 1e-12)
-            for child in children:
-                planes[child] = planes[child] * scale
-    probabilities = list(map(crop.resize_to_original, planes))
-    masks = [probability > threshold for probability in probabilities]
+    siblings = {child for children in families.values() if len(children) > 1 for child in children}
+    masks = {
+        index: _threshold_plane(crop, plane, threshold)
+        for index, plane in enumerate(mask_planes.values())
+        if index not in siblings
+    }
     for parent, children in families.items():
         if len(children) == 1:
             masks[children[0]] &= masks[parent]
-            probabilities[children[0]] *= probabilities[parent]
+            planes[children[0]] = planes[children[0]] * planes[parent]
             continue
-        pixels = np.flatnonzero(masks[parent])
-        winners = np.argmax([probabilities[child].take(pixels) for child in children], axis=0)
-        for index, child in enumerate(children):
-            masks[child] = np.zeros(masks[parent].shape, np.bool_)
-            masks[child].put(pixels[winners == index], True)
-    if OPTIC_DISC in class_names:
-        index = class_names.index(OPTIC_DISC)
-        diameter = crop.diameter * crop.scale_to_original
-        vessel = merge_vessel_maps(dict(zip(class_names, masks, strict=True)))
-        masks[index] = select_disc(masks[index], probabilities[index], vessel, diameter)
-    return dict(zip(class_names, masks, strict=True)), dict(
-        zip(class_names, probabilities, strict=True)
+        scale = planes[parent] / sum((planes[child] for child in children), 1e-12)
+        for child in children:
+            planes[child] = planes[child] * scale
+        parts = _partition_mask(crop, masks[parent], [planes[child] for child in children])
+        masks.update(zip(children, parts, strict=True))
+    return (
+        {name: masks[index] for index, name in enumerate(class_names)},
+        Probabilities(crop, dict(zip(class_names, planes, strict=True))),
     )
+
+
+def _select_disc(crop: FovCrop, planes: Mapping[str, ImageArray], threshold: float) -> ImageArray:
+    """Return the disc's plane with its holes filled, and zero away from the plausible disc."""
+    plane, vessel = planes[OPTIC_DISC], merge_vessel_maps(planes)
+    disc = find_disc(
+        (plane > threshold) & crop.fov_mask,
+        None if vessel is None else (vessel > 0.5) & crop.fov_mask,
+        crop.diameter,
+    )
+    if isinstance(disc, str):
+        return np.zeros_like(plane)
+    filled = cv2.fillPoly(np.zeros(plane.shape, np.uint8), [disc.contour], [1])
+    is_near = cv2.dilate(filled, np.ones((5, 5), np.uint8)) > 0
+    is_interior = cv2.erode(filled, np.ones((3, 3), np.uint8))
+    return np.maximum(plane * (is_near & ((filled > 0) | (plane <= threshold))), is_interior)
+
+
+def _threshold_plane(crop: FovCrop, plane: ImageArray, threshold: float) -> Mask:
+    """Return `crop.resize_to_original(plane) > threshold`, without keeping the probability."""
+    mask = np.zeros(crop.fov.shape, np.bool_)
+    region = mask[crop.box]
+    if threshold < 1:  # Bicubic interpolation overshoots 1.
+        np.greater(resize_image(plane, region.shape), threshold, out=region)
+    region &= crop.fov[crop.box]
+    return mask
+
+
+def _partition_mask(crop: FovCrop, mask: Mask, planes: Sequence[ImageArray]) -> list[Mask]:
+    """Assign each pixel of `mask` to the plane that is largest there."""
+    region = mask[crop.box]
+    # Resizing is linear, so differences from the first plane require one resize fewer.
+    differences = [resize_image(plane - planes[0], region.shape)[region] for plane in planes[1:]]
+    winners = np.argmax([np.zeros_like(differences[0]), *differences], axis=0)
+    parts = [np.zeros_like(mask) for _ in planes]
+    for index, part in enumerate(parts):
+        part[crop.box][region] = winners == index
+    return parts

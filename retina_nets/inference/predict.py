@@ -1,7 +1,9 @@
 """Segmentation of one photo."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,17 +30,23 @@ class Prediction:
     Attributes:
         masks: The boolean mask of each class.
         probabilities: The float32 probability of each class. It is zero outside the field of
-            view, and for vessels in saturated glare.
+            view, and for vessels in saturated glare. Each is computed when it is first read.
         fov: True inside the field of view.
         visible: The field of view without glare and deep shadow.
         quality: Whether the result can be trusted.
+        fovea_center: The (x, y) center of the fovea, if the weights locate one in the photo.
+        laterality: The eye that a DICOM file names.
+        microns_per_pixel: The scale that a DICOM file gives.
     """
 
     masks: dict[str, Mask]
-    probabilities: dict[str, NDArray[np.float32]]
+    probabilities: Mapping[str, NDArray[np.float32]]
     fov: Mask
     visible: Mask
     quality: Quality
+    fovea_center: tuple[float, float] | None = None
+    laterality: Literal["left", "right"] | None = None
+    microns_per_pixel: float | None = None
 
     @property
     def mask(self) -> Mask:
@@ -117,7 +125,7 @@ def segment_image(
     crop = frame_photo(image, preprocessing, fov, options.diameter, name)
     sigmoids = predictor.predict_sigmoids(crop)
     masks, probabilities = compute_class_outputs(
-        crop, sigmoids, model.class_names, model.class_parents, options.threshold
+        crop, sigmoids, model.class_names, model.class_parents, preprocessing, options.threshold
     )
     vessel_sigmoid = merge_vessel_maps(dict(zip(model.class_names, sigmoids, strict=True)))
     quality, visible = assess_quality(

@@ -45,6 +45,7 @@ class Quality:
     gradable: bool
     reason: str | None
     estimated_f1: float
+    calibrated: bool = False
 
 
 def assess_quality(

@@ -13,7 +13,7 @@ from retina_nets.data.binary_labels import read_mask
 from retina_nets.data.geometry import FovCrop
 from retina_nets.data.preprocessing import Preprocessing, frame_photo, normalize, to_chw_tensor
 from retina_nets.errors import ImageError, RetinaNetsError
-from retina_nets.inference.postprocessing import restore_probabilities
+from retina_nets.inference.postprocessing import clear_glare
 from retina_nets.models.external import to_segmentation_model
 from retina_nets.utils.validation import validate_choice
 
@@ -33,6 +33,7 @@ class PreprocessedSample:
     fov: Tensor
     _crop: FovCrop = field(repr=False)
     _class_names: list[str] = field(repr=False)
+    _preprocessing: Preprocessing = field(repr=False)
 
     def restore(self, probability: Tensor | ImageArray) -> ImageArray:
         """Resize a (..., h, w) probability to an (..., H, W) array at the size of the photo.
@@ -52,7 +53,8 @@ class PreprocessedSample:
             )
         planes = array.reshape(-1, *array.shape[-2:])
         names = self._class_names if len(planes) == len(self._class_names) else [""] * len(planes)
-        restored = np.stack(restore_probabilities(self._crop, planes, names))
+        cleared = clear_glare(self._crop, planes, names, self._preprocessing)
+        restored = np.stack(list(map(self._crop.resize_to_original, cleared)))
         return restored.reshape(*array.shape[:-2], *restored.shape[1:])
 
 
@@ -90,7 +92,9 @@ def preprocess(
     image = to_chw_tensor(normalize(crop, network.preprocessing, network.in_channels))
     target = None if label is None else _resize_labels(crop, label, network.class_names)
     fov_mask = torch.from_numpy(crop.fov_mask)[None].float()
-    return PreprocessedSample(image, target, fov_mask, crop, network.class_names)
+    return PreprocessedSample(
+        image, target, fov_mask, crop, network.class_names, network.preprocessing
+    )
 
 
 def create_transform(model: nn.Module) -> Callable[[ImageLike], Tensor]:

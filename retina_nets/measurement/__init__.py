@@ -1,6 +1,36 @@
-"""Calibers, tortuosity and other features of the vessel tree, and the study table."""
+"""Calibers, tortuosity and other features of the vessel tree."""
 
+from retina_nets.measurement.analysis import (
+    analyze_masks,
+    analyze_prediction,
+    measure,
+    measure_masks,
+)
 from retina_nets.measurement.batch import MeasuredFile, measure_files
-from retina_nets.measurement.features import Measurements, measure, measure_masks
+from retina_nets.measurement.features import Features
+from retina_nets.measurement.records import (
+    FEATURE_NAMES,
+    MEASUREMENT_COLUMNS,
+    VESSEL_COLUMNS,
+    MeasuredVessel,
+    Measurements,
+)
+from retina_nets.measurement.regions import Region
+from retina_nets.measurement.validation import check_scale
 
-__all__ = ["MeasuredFile", "Measurements", "measure", "measure_files", "measure_masks"]
+__all__ = [
+    "FEATURE_NAMES",
+    "MEASUREMENT_COLUMNS",
+    "VESSEL_COLUMNS",
+    "Features",
+    "MeasuredFile",
+    "MeasuredVessel",
+    "Measurements",
+    "Region",
+    "analyze_masks",
+    "analyze_prediction",
+    "check_scale",
+    "measure",
+    "measure_files",
+    "measure_masks",
+]

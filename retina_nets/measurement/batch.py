@@ -15,7 +15,8 @@ from retina_nets.inference.batch.runner import BatchResults, run_batch
 from retina_nets.inference.batch.task import FileEncoders
 from retina_nets.inference.options import Options
 from retina_nets.inference.predict import Prediction
-from retina_nets.measurement.features import FEATURE_NAMES, Measurements, measure
+from retina_nets.measurement.analysis import measure
+from retina_nets.measurement.records import FEATURE_NAMES, Measurements
 from retina_nets.measurement.report import THUMBNAIL_SUFFIX, render_report, render_thumbnail
 from retina_nets.utils.files import PathLike
 from retina_nets.utils.formatting import format_spreadsheet

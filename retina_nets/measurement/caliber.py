@@ -1,35 +1,26 @@
-"""The optic disc, and the central retinal equivalents of the vessels around it."""
-
-__lazy_modules__ = ["cv2"]
+"""Summaries of vessel widths: the mean, the central retinal equivalents, and the arcades."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from retina_nets.data.arrays import ImageArray, Mask
+from retina_nets.data.arrays import Mask
+from retina_nets.inference.optic_disc import sample_mask
+from retina_nets.measurement.regions import Region
 from retina_nets.measurement.skeleton import FREE_END
-from retina_nets.measurement.widths import Segment
+from retina_nets.measurement.widths import Estimate, MissingFeatureError, Segment
 
-# The measuring zone, in disc diameters from the disc's center: 0.5 to 1 from its margin
-ZONE_RADII = 1.0, 1.5
-VESSEL_COUNT = 6
 ARTERY_COEFFICIENT, VEIN_COEFFICIENT = 0.88, 0.95
-_CIRCLE_RADII = np.linspace(1.03, 1.47, 21)
+_VESSEL_COUNT = 6
+_ZONE_CIRCLES = np.linspace(0.06, 0.94, 21)  # From the zone's inner radius to its outer one
+_ARCADE_CIRCLE_COUNT = 11
 _MIN_ZONE_SAMPLE_COUNT = 5
-_EDGE_MARGIN = 0.2  # In disc diameters. A vessel that ends this near the edge continues beyond it.
+_EDGE_MARGIN = (
+    0.2  # Of the inner radius. A vessel that ends this near the edge continues beyond it.
+)
 _MAX_DAUGHTER_RATIO = 1.2  # A segment that is wider than this times its parent is another vessel.
-
-
-class Disc(NamedTuple):
-    """The (x, y) centroid, the diameter of the circle of equal area, and whether it is cut off."""
-
-    center: tuple[float, float]
-    diameter: float
-    is_cut_off: bool
 
 
 @dataclass
@@ -39,77 +30,89 @@ class _Trunk:
     start_radius: float
     stop_radius: float
     width: float
+    segment: Segment
 
 
-def measure_disc(mask: Mask, fov: Mask) -> Disc | None:
-    """Measure the largest component of `mask`, with its holes filled."""
-    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    if not contours:
-        return None
-    contour = max(contours, key=cv2.contourArea)
-    left, top, width, height = cv2.boundingRect(contour)
-    filled = cv2.fillPoly(np.zeros((height, width), np.uint8), [contour - [left, top]], [1])
-    y, x = np.nonzero(filled)
-    center = np.array([x.mean() + left, y.mean() + top])
-    beyond_margin = center + (contour[:, 0] - center) * (1 + 6 / max(width, height))
-    is_cut_off = compute_visible_fraction(beyond_margin, fov) < 0.9
-    return Disc((float(center[0]), float(center[1])), math.sqrt(4 / math.pi * len(x)), is_cut_off)
+def compute_mean_width(segments: Sequence[Segment]) -> Estimate:
+    """Return the length-weighted mean width."""
+    widths, lengths = [s.width for s in segments], [s.length for s in segments]
+    return Estimate(float(np.average(widths, weights=lengths)), segments)
 
 
-def compute_visible_fraction(points: ImageArray, fov: Mask) -> float:
-    """Return the fraction of (x, y) `points` that is inside the field of view."""
-    x, y = np.rint(points).astype(np.intp).T
-    is_in_image = (x >= 0) & (x < fov.shape[1]) & (y >= 0) & (y < fov.shape[0])
-    return int(np.count_nonzero(fov[y[is_in_image], x[is_in_image]])) / len(points)
+def compute_arcade_width(segments: Sequence[Segment], region: Region) -> Estimate:
+    """Return the mean width of the widest vessel on each side of `region`'s axis."""
+    circles = np.linspace(region.inner_radius, region.outer_radius, _ARCADE_CIRCLE_COUNT)
+    widths = np.zeros((len(segments), 2, len(circles)))
+    for index, segment in enumerate(segments):
+        radii, angles = region.to_polar(segment.points)
+        for side, sign in enumerate((1, -1)):
+            if len(side_radii := radii[(sign * angles > 0) & (sign * angles <= np.pi / 2)]):
+                is_crossed = (side_radii.min() <= circles) & (circles <= side_radii.max())
+                widths[index, side, is_crossed] = segment.width
+    widest = widths.max(0)
+    if (np.count_nonzero(widest, axis=1) <= len(circles) / 2).any():
+        raise MissingFeatureError("a temporal arcade was not found")
+    used = [segments[index] for index in np.unique(widths.argmax(0)[widest > 0])]
+    return Estimate(float(np.mean([side[side > 0].mean() for side in widest])), used)
 
 
-def measure_trunk_widths(segments: Sequence[Segment], disc: Disc, fov: Mask) -> list[list[float]]:
-    """For each of several circles in the zone, return the widths of the vessels that cross it.
+def compute_equivalent(
+    segments: Sequence[Segment], zone: Region, visible: Mask, coefficient: float
+) -> Estimate:
+    """Return the mean of Knudtson's formula over the circles in `zone` that six vessels cross.
 
     The fragments of a broken vessel cross different circles, so it is never counted twice. A
-    vessel that leaves the field of view counts on the remaining circles too.
+    vessel that leaves the visible region counts on the remaining circles too.
     """
-    trunks = _find_trunks(segments, disc, fov)
-    return [
-        [trunk.width for trunk in trunks if trunk.start_radius <= radius <= trunk.stop_radius]
-        for radius in _CIRCLE_RADII
+    trunks = sorted(_find_trunks(segments, zone, visible), key=lambda trunk: -trunk.width)
+    circles = [
+        [t for t in trunks if t.start_radius <= radius <= t.stop_radius][:_VESSEL_COUNT]
+        for radius in np.interp(_ZONE_CIRCLES, (0, 1), (zone.inner_radius, zone.outer_radius))
     ]
+    if not (complete := [circle for circle in circles if len(circle) == _VESSEL_COUNT]):
+        count = max(map(len, circles))
+        raise MissingFeatureError(
+            f"only {count} of the six vessels were found in the measuring zone"
+        )
+    values = [combine_widths([trunk.width for trunk in circle], coefficient) for circle in complete]
+    used = {trunk.segment for circle in complete for trunk in circle}
+    return Estimate(float(np.mean(values)), used)
 
 
-def _find_trunks(segments: Sequence[Segment], disc: Disc, fov: Mask) -> list[_Trunk]:
-    inner_radius, outer_radius = ZONE_RADII
+def _find_trunks(segments: Sequence[Segment], zone: Region, visible: Mask) -> list[_Trunk]:
     candidates = []
     for segment in segments:
-        radii = np.hypot(*(segment.points - disc.center).T) / disc.diameter
-        if len(outer_radii := radii[radii >= inner_radius]):
-            is_in_zone = (radii >= inner_radius) & (radii <= outer_radius)
-            nodes = segment.nodes if radii[0] < radii[-1] else segment.nodes[::-1]
-            samples = segment.widths[is_in_zone & ~np.isnan(segment.widths)]
-            width = float(samples.mean()) if len(samples) >= _MIN_ZONE_SAMPLE_COUNT else 0
-            tip = segment.points[radii.argmax()] - disc.center
-            beyond_tip = disc.center + tip * (1 + _EDGE_MARGIN / radii.max())
-            is_cut_off = compute_visible_fraction(beyond_tip[None], fov) == 0
-            stop_radius = math.inf if is_cut_off else radii.max()
-            candidates.append((outer_radii.min(), stop_radius, nodes, width))
+        radii = np.hypot(*(segment.points - zone.center).T)
+        if not len(outer_radii := radii[radii >= zone.inner_radius]):
+            continue
+        is_in_zone = (radii >= zone.inner_radius) & (radii <= zone.outer_radius)
+        samples = segment.widths[is_in_zone & ~np.isnan(segment.widths)]
+        width = float(samples.mean()) if len(samples) >= _MIN_ZONE_SAMPLE_COUNT else 0
+        tip = segment.points[radii.argmax()] - zone.center
+        beyond_tip = zone.center + tip * (1 + _EDGE_MARGIN * zone.inner_radius / radii.max())
+        stop_radius = radii.max() if sample_mask(visible, beyond_tip[None])[0] else math.inf
+        nodes = segment.nodes if radii[0] < radii[-1] else segment.nodes[::-1]
+        candidates.append((_Trunk(outer_radii.min(), stop_radius, width, segment), nodes))
+    candidates.sort(key=lambda candidate: (candidate[0].start_radius, candidate[0].stop_radius))
     trunks, trunks_by_node = [], dict[int, _Trunk]()
-    for start_radius, stop_radius, (inner_node, outer_node), width in sorted(candidates):
+    for trunk, (inner_node, outer_node) in candidates:
         parent = trunks_by_node.get(inner_node) if inner_node != FREE_END else None
-        if parent and width <= _MAX_DAUGHTER_RATIO * parent.width:
-            parent.stop_radius = max(parent.stop_radius, stop_radius)
+        if parent and trunk.width <= _MAX_DAUGHTER_RATIO * parent.width:
+            parent.stop_radius = max(parent.stop_radius, trunk.stop_radius)
             trunks_by_node[outer_node] = parent
-        elif width:
-            trunks.append(_Trunk(start_radius, stop_radius, width))
-            trunks_by_node[outer_node] = trunks[-1]
+        elif trunk.width:
+            trunks.append(trunk)
+            trunks_by_node[outer_node] = trunk
     return trunks
 
 
 def combine_widths(widths: Sequence[float], coefficient: float) -> float:
-    """Apply Knudtson's revised formula to the six largest `widths`. Missing ones count as 0.
+    """Apply Knudtson's revised formula to `widths`.
 
     The widest and the narrowest are combined as `coefficient * hypot(a, b)`, then the next two,
     and so on, repeatedly. The middle one of an odd count is carried over.
     """
-    remaining = sorted([*widths, *[0.0] * VESSEL_COUNT])[-VESSEL_COUNT:]
+    remaining = sorted(widths)
     while (half := len(remaining) // 2) > 0:
         pairs = [coefficient * math.hypot(remaining[i], remaining[-1 - i]) for i in range(half)]
         remaining = sorted(pairs + remaining[half:-half])

@@ -1,234 +1,321 @@
-"""`measure` and `measure_masks`."""
+"""The definition of each feature, as one property of `Features`."""
 
 __lazy_modules__ = ["cv2"]
 
-import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Literal
 
 import cv2
 import numpy as np
 
-from retina_nets.data.arrays import ImageLike, Mask
-from retina_nets.data.binary_labels import read_mask
-from retina_nets.data.classes import ARTERY, OPTIC_DISC, VEIN, VESSEL, merge_vessel_maps
-from retina_nets.errors import ImageError, RetinaNetsError
-from retina_nets.inference.predict import Prediction
-from retina_nets.measurement import caliber
+from retina_nets.data.arrays import Mask
+from retina_nets.data.classes import ARTERY, OPTIC_DISC, VEIN, merge_vessel_maps
+from retina_nets.inference.optic_disc import Disc, Point, find_disc, sample_mask
+from retina_nets.measurement import caliber, tortuosity
 from retina_nets.measurement.fractal import compute_fractal_dimension
-from retina_nets.measurement.widths import Segment, measure_segments, reduce_mask
+from retina_nets.measurement.records import FEATURE_NAMES, MeasuredVessel, Measurements
+from retina_nets.measurement.regions import Region
+from retina_nets.measurement.skeleton import is_noise
+from retina_nets.measurement.widths import (
+    Estimate,
+    MissingFeatureError,
+    Segment,
+    measure_segments,
+    reduce_mask,
+)
 
+# Radii, in disc diameters from the disc's center
+_ZONE_RADII = 1.0, 1.5
+_TEMPORAL_RADII = 1.0, 2.5
+_WINDOW_LENGTH = 0.5  # Of the temporal tortuosity, in disc diameters
+# The visible fractions that a region requires
+_MIN_ZONE_COVERAGE = 0.9
+_MIN_TEMPORAL_COVERAGE = 0.85
+_MIN_FOV_COVERAGE = 0.5
 _ANALYSIS_DIAMETER = 1024  # Larger fields of view are reduced to this to find the centerlines.
-_MIN_DISC_OFFSET = 0.12  # Of the diameter of the field of view, to determine the eye
-_MIN_VISIBLE_ZONE = 0.6
+_MIN_DISC_OFFSET = 0.12  # Of the width of the field of view, to determine the eye without a fovea
 
 
-@dataclass(frozen=True)
-class Measurements:
-    """The features of one eye. Lengths are in pixels of the photo.
+class Features:
+    """The analysis of one eye. Read `measurements`, `vessels` and `regions`.
 
-    Attributes:
-        disc_center: The (x, y) centroid of the optic disc.
-        disc_diameter: The diameter of the circle of equal area.
-        eye: `left` or `right`, from the side of the photo that the disc is on.
-        crae: The central retinal artery equivalent, by Knudtson's revised formula.
-        crve: The central retinal vein equivalent.
-        avr: `crae / crve`.
-        artery_width: The length-weighted mean width of the arteries.
-        vein_width: The same for the veins.
-        artery_tortuosity: Arc over chord between junctions, as a length-weighted
-            interquartile mean.
-        vein_tortuosity: The same for the veins.
-        vessel_density: The fraction of the visible field of view that is vessel.
-        fractal_dimension: The box-counting dimension of the vessels.
-        reasons: For each field that is None, why it could not be measured.
+    Each field of `Measurements` is a property, which raises `MissingFeatureError` with the reason
+    if it has no value. The disc and the centerlines are computed once, for all fields.
     """
 
-    disc_center: tuple[float, float] | None = None
-    disc_diameter: float | None = None
-    eye: Literal["left", "right"] | None = None
-    crae: float | None = None
-    crve: float | None = None
-    avr: float | None = None
-    artery_width: float | None = None
-    vein_width: float | None = None
-    artery_tortuosity: float | None = None
-    vein_tortuosity: float | None = None
-    vessel_density: float | None = None
-    fractal_dimension: float | None = None
-    reasons: dict[str, str] = field(default_factory=dict)
+    def __init__(
+        self,
+        masks: Mapping[str, Mask],
+        fovea: Point | None,
+        laterality: Literal["left", "right"] | None,
+        microns_per_pixel: float | None,
+        exclusion_reason: str | None = None,
+    ) -> None:
+        self._masks, self._fovea, self._laterality = masks, fovea, laterality
+        self._microns_per_pixel = None if microns_per_pixel is None else float(microns_per_pixel)
+        self._exclusion_reason = exclusion_reason
+        self._segments: dict[str, list[Segment]] = {}
+        self._fields_by_segment: dict[Segment, list[str]] = defaultdict(list)
 
+    @cached_property
+    def measurements(self) -> Measurements:
+        """The value of each field, or the reason why it is missing."""
+        values, reasons = {}, {}
+        for name in FEATURE_NAMES:
+            try:
+                values[name] = getattr(self, name)
+            except MissingFeatureError as error:
+                reasons[name] = self._exclusion_reason or str(error)
+        return Measurements(**values, microns_per_pixel=self._microns_per_pixel, reasons=reasons)
 
-FEATURE_NAMES = tuple(f.name for f in dataclasses.fields(Measurements) if f.name != "reasons")
+    @cached_property
+    def vessels(self) -> list[MeasuredVessel]:
+        """The arteries and veins, each with the fields that it contributes to."""
+        field_names = [name for name in FEATURE_NAMES if name not in self.measurements.reasons]
+        return [
+            MeasuredVessel(
+                class_name,
+                segment.points,
+                segment.width,
+                segment.length,
+                tuple(name for name in field_names if name in self._fields_by_segment[segment]),
+            )
+            for class_name, segments in self._segments.items()
+            for segment in segments
+        ]
 
+    @cached_property
+    def regions(self) -> dict[str, Region]:
+        """The `zone` of `crae` and `crve`, and the `temporal` region, where they are defined."""
+        regions = {}
+        with suppress(MissingFeatureError):
+            regions["zone"] = self._zone
+            regions["temporal"] = self._temporal_region
+        return regions
 
-@dataclass(frozen=True)
-class _Missing:
-    reason: str
+    # The landmarks
 
+    @property
+    def disc_center(self) -> Point:
+        return self._whole_disc.center
 
-def measure(prediction: Prediction) -> Measurements:
-    """Measure the result of `predict`. All features require the weights `dt_net.anatomy`.
+    @property
+    def disc_diameter(self) -> float:
+        return self._whole_disc.diameter
 
-    Returns:
-        The features. All are None for a photo that is not gradable.
+    @property
+    def fovea_center(self) -> Point:
+        if self._fovea is None:
+            raise MissingFeatureError("there is no fovea")
+        if not sample_mask(self._get_mask("fov"), np.array([self._fovea]))[0]:
+            raise MissingFeatureError("the fovea is outside the field of view")
+        return self._fovea
 
-    Example:
-        >>> from retina_nets import create_model, predict
-        >>> measure(predict(create_model("dt_net.anatomy"), "examples/retina.jpg")).eye
-        'left'
-    """
-    if not prediction.quality.gradable:
-        reason = f"not gradable: {prediction.quality.reason}"
-        return Measurements(reasons=dict.fromkeys(FEATURE_NAMES, reason))
-    measurements = _measure_features(prediction.masks, prediction.fov)
-    if measurements.vessel_density is None:
-        return measurements
-    return dataclasses.replace(measurements, vessel_density=prediction.vessel_density)
+    @property
+    def disc_fovea_distance(self) -> float:
+        return math.dist(self.disc_center, self.fovea_center)
 
+    @property
+    def eye(self) -> Literal["left", "right"]:
+        """In an upright photo of a right eye, the disc is to the right of the macula."""
+        if self._laterality and (self._fovea is None or isinstance(self._disc_or_reason, str)):
+            return self._laterality
+        x, y = self._disc.center
+        if self._fovea is None:
+            left, _, width, _ = cv2.boundingRect(self._get_mask("fov").view(np.uint8))
+            if abs(offset := (x - left) / width - 0.5) < _MIN_DISC_OFFSET:
+                raise MissingFeatureError(
+                    "there is no fovea, and the optic disc is near the center"
+                )
+        elif abs(offset := x - self._fovea[0]) < abs(y - self._fovea[1]):
+            raise MissingFeatureError("the fovea is above or below the optic disc")
+        if self._laterality == ("left" if offset > 0 else "right"):
+            raise MissingFeatureError(f"the fovea contradicts the laterality {self._laterality!r}")
+        return "right" if offset > 0 else "left"
 
-def measure_masks(
-    *,
-    artery: ImageLike | None = None,
-    vein: ImageLike | None = None,
-    optic_disc: ImageLike | None = None,
-    fov: ImageLike | None = None,
-    vessel: ImageLike | None = None,
-) -> Measurements:
-    """Measure binary masks from any source. Each is an array, a tensor, a PIL image or a path.
+    # The zone around the disc
 
-    Args:
-        artery: The arteries. A crossing may be in this mask, in `vein`, or in both.
-        vein: The veins.
-        optic_disc: The optic disc.
-        fov: The field of view. The default is the entire image.
-        vessel: All vessels. The default is the union of `artery` and `vein`.
+    @cached_property
+    def zone_coverage(self) -> float:
+        return self._zone.compute_coverage(self._get_mask("visible"))
 
-    Returns:
-        The features. One that lacks a mask or cannot be measured is None, with a reason.
+    @cached_property
+    def crae(self) -> float:
+        return self._record("crae", self._compute_equivalent(ARTERY, caliber.ARTERY_COEFFICIENT))
 
-    Raises:
-        RetinaNetsError: No mask is given, or the masks are not binary or differ in size.
+    @cached_property
+    def crve(self) -> float:
+        return self._record("crve", self._compute_equivalent(VEIN, caliber.VEIN_COEFFICIENT))
 
-    Example:
-        >>> artery = np.zeros((200, 300), bool)
-        >>> artery[100:108, 20:280] = True
-        >>> round(measure_masks(artery=artery).artery_width, 1)
-        8.0
-    """
-    sources = {ARTERY: artery, VEIN: vein, OPTIC_DISC: optic_disc, VESSEL: vessel, "fov": fov}
-    masks = {name: _to_mask(source, name) for name, source in sources.items() if source is not None}
-    if masks.keys() <= {"fov"}:
-        raise RetinaNetsError("measure_masks requires artery, vein, optic_disc or vessel")
-    shapes = {name: mask.shape for name, mask in masks.items()}
-    if len(set(shapes.values())) > 1:
-        raise ImageError(f"The masks differ in size: {shapes}")
-    fov_mask = (
-        masks.pop("fov") if fov is not None else np.ones(next(iter(shapes.values())), np.bool_)
-    )
-    if not fov_mask.any():
-        raise ImageError("fov is empty")
-    return _measure_features({name: mask & fov_mask for name, mask in masks.items()}, fov_mask)
+    @property
+    def avr(self) -> float:
+        return self.crae / self.crve
 
+    # The temporal region
 
-def _to_mask(source: ImageLike, name: str) -> Mask:
-    is_mask = isinstance(source, np.ndarray) and source.dtype == np.bool_ and source.ndim == 2
-    return np.ascontiguousarray(source) if is_mask else read_mask(source, name)
+    @cached_property
+    def temporal_artery_width(self) -> float:
+        return self._record("temporal_artery_width", self._compute_arcade_width(ARTERY))
 
+    @cached_property
+    def temporal_vein_width(self) -> float:
+        return self._record("temporal_vein_width", self._compute_arcade_width(VEIN))
 
-def _measure_features(masks: Mapping[str, Mask], fov: Mask) -> Measurements:
-    fov_area = int(np.count_nonzero(fov))
-    fov_diameter = math.sqrt(4 / math.pi * fov_area)
-    scale = min(1, _ANALYSIS_DIAMETER / fov_diameter)
-    disc = caliber.measure_disc(masks[OPTIC_DISC], fov) if OPTIC_DISC in masks else None
-    no_disc = _Missing(
-        "no optic disc was found" if OPTIC_DISC in masks else "there is no optic_disc mask"
-    )
-    values: dict[str, Any] = {"eye": _determine_eye(disc, fov) if disc else no_disc}
-    entire_disc = (
-        _Missing("the optic disc is at the edge") if disc and disc.is_cut_off else disc or no_disc
-    )
-    for name in ("center", "diameter"):
-        values[f"disc_{name}"] = getattr(entire_disc, name, entire_disc)
-    for name, equivalent_name, coefficient in (
-        (ARTERY, "crae", caliber.ARTERY_COEFFICIENT),
-        (VEIN, "crve", caliber.VEIN_COEFFICIENT),
-    ):
-        segments = measure_segments(masks[name], scale) if name in masks else []
-        no_vessel = _Missing(
-            f"no {name} was found" if name in masks else f"there is no {name} mask"
+    @property
+    def temporal_avr(self) -> float:
+        return self.temporal_artery_width / self.temporal_vein_width
+
+    @property
+    def temporal_artery_tortuosity(self) -> float:
+        return self._record("temporal_artery_tortuosity", self._compute_local_tortuosity(ARTERY))
+
+    @property
+    def temporal_vein_tortuosity(self) -> float:
+        return self._record("temporal_vein_tortuosity", self._compute_local_tortuosity(VEIN))
+
+    @property
+    def temporal_density(self) -> float:
+        region = self._visible_temporal_region
+        return region.compute_coverage(self._visible_vessels) / self._temporal_coverage
+
+    # The entire field of view
+
+    @property
+    def artery_width(self) -> float:
+        return self._record("artery_width", caliber.compute_mean_width(self._trace_vessels(ARTERY)))
+
+    @property
+    def vein_width(self) -> float:
+        return self._record("vein_width", caliber.compute_mean_width(self._trace_vessels(VEIN)))
+
+    @property
+    def artery_tortuosity(self) -> float:
+        estimate = tortuosity.compute_segment_tortuosity(self._trace_vessels(ARTERY))
+        return self._record("artery_tortuosity", estimate)
+
+    @property
+    def vein_tortuosity(self) -> float:
+        estimate = tortuosity.compute_segment_tortuosity(self._trace_vessels(VEIN))
+        return self._record("vein_tortuosity", estimate)
+
+    @property
+    def vessel_density(self) -> float:
+        vessel_area = int(np.count_nonzero(self._visible_vessels))
+        return vessel_area / int(np.count_nonzero(self._get_mask("visible")))
+
+    @property
+    def fractal_dimension(self) -> float:
+        points = cv2.findNonZero(reduce_mask(self._visible_vessels, self._scale).view(np.uint8))
+        if points is None:
+            raise MissingFeatureError("no vessel was found")
+        return compute_fractal_dimension(points.reshape(-1, 2), self._fov_diameter * self._scale)
+
+    # What several fields share
+
+    @cached_property
+    def _fov_diameter(self) -> float:
+        return math.sqrt(4 / math.pi * np.count_nonzero(self._get_mask("fov")))
+
+    @property
+    def _scale(self) -> float:
+        return min(1, _ANALYSIS_DIAMETER / self._fov_diameter)
+
+    @cached_property
+    def _disc_or_reason(self) -> Disc | str:
+        if OPTIC_DISC not in self._masks:
+            return f"there is no {OPTIC_DISC} mask"
+        vessel = merge_vessel_maps(self._masks)
+        return find_disc(self._masks[OPTIC_DISC], vessel, self._fov_diameter, self._fovea)
+
+    @property
+    def _disc(self) -> Disc:
+        if isinstance(self._disc_or_reason, str):
+            raise MissingFeatureError(self._disc_or_reason)
+        return self._disc_or_reason
+
+    @cached_property
+    def _whole_disc(self) -> Disc:
+        if not self._disc.is_whole(self._get_mask("fov")):
+            raise MissingFeatureError("the optic disc is incomplete or at the edge")
+        return self._disc
+
+    @property
+    def _zone(self) -> Region:
+        inner, outer = (radius * self.disc_diameter for radius in _ZONE_RADII)
+        return Region(self.disc_center, inner, outer)
+
+    @property
+    def _temporal_region(self) -> Region:
+        inner, outer = (radius * self.disc_diameter for radius in _TEMPORAL_RADII)
+        x, y = np.subtract(self.fovea_center, self.disc_center)
+        return Region(self.disc_center, inner, outer, math.atan2(y, x))
+
+    @cached_property
+    def _temporal_coverage(self) -> float:
+        return self._temporal_region.compute_coverage(self._get_mask("visible"))
+
+    @property
+    def _visible_temporal_region(self) -> Region:
+        _require_coverage("temporal region", self._temporal_coverage, _MIN_TEMPORAL_COVERAGE)
+        return self._temporal_region
+
+    @cached_property
+    def _visible_vessels(self) -> Mask:
+        if (vessel := merge_vessel_maps(self._masks)) is None:
+            raise MissingFeatureError("there is no vessel mask")
+        return self._limit_to_visible(vessel, "vessel")
+
+    def _get_mask(self, name: str) -> Mask:
+        if name not in self._masks:
+            raise MissingFeatureError(f"there is no {name} mask")
+        return self._masks[name]
+
+    def _limit_to_visible(self, mask: Mask, class_name: str) -> Mask:
+        visible = self._get_mask("visible")
+        coverage = np.count_nonzero(visible) / np.count_nonzero(self._get_mask("fov"))
+        _require_coverage("field of view", float(coverage), _MIN_FOV_COVERAGE)
+        if not (mask := mask & visible).any():
+            raise MissingFeatureError(f"no {class_name} was found")
+        if is_noise(reduce_mask(mask, self._scale)):
+            raise MissingFeatureError(f"the {class_name} mask is noise, not a vessel tree")
+        return mask
+
+    def _trace_vessels(self, class_name: str) -> list[Segment]:
+        if class_name not in self._segments:
+            mask = self._limit_to_visible(self._get_mask(class_name), class_name)
+            self._segments[class_name] = measure_segments(mask, self._scale)
+        if not self._segments[class_name]:
+            raise MissingFeatureError(f"no {class_name} was found")
+        return self._segments[class_name]
+
+    def _compute_equivalent(self, class_name: str, coefficient: float) -> Estimate:
+        segments = self._trace_vessels(class_name)
+        _require_coverage("measuring zone", self.zone_coverage, _MIN_ZONE_COVERAGE)
+        return caliber.compute_equivalent(
+            segments, self._zone, self._get_mask("visible"), coefficient
         )
-        values[f"{name}_width"] = _compute_mean_width(segments) if segments else no_vessel
-        values[f"{name}_tortuosity"] = _compute_tortuosity(segments) if segments else no_vessel
-        values[equivalent_name] = (
-            _compute_equivalent(segments, entire_disc, fov, coefficient) if segments else no_vessel
+
+    def _compute_arcade_width(self, class_name: str) -> Estimate:
+        segments = self._trace_vessels(class_name)
+        return caliber.compute_arcade_width(segments, self._visible_temporal_region)
+
+    def _compute_local_tortuosity(self, class_name: str) -> Estimate:
+        return tortuosity.compute_window_tortuosity(
+            self._trace_vessels(class_name),
+            self._visible_temporal_region,
+            _WINDOW_LENGTH * self.disc_diameter,
         )
-    missing = [values[name] for name in ("crae", "crve") if isinstance(values[name], _Missing)]
-    values["avr"] = missing[0] if missing else values["crae"] / values["crve"]
-    values |= _measure_tree(merge_vessel_maps(masks), fov_area, fov_diameter, scale)
-    reasons = {n: values[n].reason for n in FEATURE_NAMES if isinstance(values[n], _Missing)}
-    return Measurements(**{name: values[name] for name in values.keys() - reasons}, reasons=reasons)
+
+    def _record(self, field_name: str, estimate: Estimate) -> float:
+        for segment in estimate.segments:
+            self._fields_by_segment[segment].append(field_name)
+        return estimate.value
 
 
-def _determine_eye(disc: caliber.Disc, fov: Mask) -> str | _Missing:
-    """In an upright photo of the macula, the disc is on the side of the eye."""
-    left, _, width, _ = cv2.boundingRect(fov.view(np.uint8))
-    offset = (disc.center[0] - left) / width - 0.5
-    if abs(offset) < _MIN_DISC_OFFSET:
-        return _Missing("the optic disc is near the center")
-    return "right" if offset > 0 else "left"
-
-
-def _compute_mean_width(segments: Sequence[Segment]) -> float:
-    widths = [np.nanmean(segment.widths) for segment in segments]
-    return float(np.average(widths, weights=[segment.length for segment in segments]))
-
-
-def _compute_tortuosity(segments: Sequence[Segment]) -> float | _Missing:
-    arcs = np.array([segment.length for segment in segments])
-    chords = np.array([math.dist(segment.points[0], segment.points[-1]) for segment in segments])
-    is_open = chords > 0.15 * arcs  # The ratio of a closed loop is unbounded.
-    if not is_open.any():
-        return _Missing("all segments are closed loops")
-    # A plain mean would follow the few long arcs whose side branches are missing from the mask.
-    ratios, weights = arcs[is_open] / chords[is_open], arcs[is_open]
-    middle_half = np.linspace(0.25, 0.75, 101)
-    return float(np.quantile(ratios, middle_half, weights=weights, method="inverted_cdf").mean())
-
-
-def _compute_equivalent(
-    segments: Sequence[Segment], disc: caliber.Disc | _Missing, fov: Mask, coefficient: float
-) -> float | _Missing:
-    if isinstance(disc, _Missing):
-        return disc
-    angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
-    circle = (
-        np.column_stack([np.cos(angles), np.sin(angles)])
-        * disc.diameter
-        * np.mean(caliber.ZONE_RADII)
-    )
-    if caliber.compute_visible_fraction(circle + disc.center, fov) < _MIN_VISIBLE_ZONE:
-        return _Missing("the optic disc is too near the edge for the measuring zone")
-    circles = caliber.measure_trunk_widths(segments, disc, fov)
-    if (count := max(map(len, circles))) < caliber.VESSEL_COUNT:
-        return _Missing(f"only {count} of the six vessels were found in the measuring zone")
-    return float(np.mean([caliber.combine_widths(widths, coefficient) for widths in circles]))
-
-
-def _measure_tree(
-    vessel: Mask | None, fov_area: int, fov_diameter: float, scale: float
-) -> dict[str, Any]:
-    points = (
-        None
-        if vessel is None
-        else cv2.findNonZero((reduce_mask(vessel, scale) > 85).view(np.uint8))
-    )
-    if vessel is None or points is None:
-        reason = "there is no vessel mask" if vessel is None else "no vessel was found"
-        return dict.fromkeys(("vessel_density", "fractal_dimension"), _Missing(reason))
-    return {
-        "vessel_density": int(np.count_nonzero(vessel)) / fov_area,
-        "fractal_dimension": compute_fractal_dimension(points.reshape(-1, 2), fov_diameter * scale),
-    }
+def _require_coverage(region_name: str, coverage: float, minimum: float) -> None:
+    if coverage < minimum:
+        raise MissingFeatureError(f"less than {minimum:.0%} of the {region_name} is visible")

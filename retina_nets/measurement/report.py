@@ -16,8 +16,7 @@ from retina_nets.data.geometry import resize_image
 from retina_nets.inference.batch.records import Row
 from retina_nets.inference.predict import Prediction
 from retina_nets.inference.visualization import overlay
-from retina_nets.measurement.caliber import ZONE_RADII
-from retina_nets.measurement.features import Measurements
+from retina_nets.measurement.records import Measurements
 
 THUMBNAIL_SUFFIX = "_thumbnail.jpg"
 MAX_EMBEDDED_THUMBNAILS = 1000  # Per section of the report
@@ -49,7 +48,7 @@ def render_thumbnail(
         cv2.polylines(image, contours, True, (0, 255, 0), 1, cv2.LINE_AA)
     if measurements.disc_center and measurements.disc_diameter:
         center = np.rint((np.array(measurements.disc_center) - (left, top)) * scale).astype(int)
-        for radius in np.array(ZONE_RADII) * measurements.disc_diameter * scale:
+        for radius in np.array([1, 1.5]) * measurements.disc_diameter * scale:
             cv2.circle(image, center.tolist(), round(radius), (255, 255, 255), 1, cv2.LINE_AA)
     return cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
 

@@ -11,6 +11,7 @@ from skimage.morphology import skeletonize
 from retina_nets.data.arrays import ImageArray, Mask
 
 FREE_END = 0
+_MAX_CONTOUR_COUNT = 2000
 # The eight neighbors in circular order, as (dy, dx)
 _NEIGHBORS = np.array([(-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)])
 _KERNEL = np.ones((3, 3), np.uint8)
@@ -33,6 +34,13 @@ class Branch:
     def reverse_direction(self) -> Branch:
         """Return the same path from its other end."""
         return Branch(self.points[::-1], self.radii[::-1], self.nodes[::-1])
+
+
+def is_noise(mask: Mask) -> bool:
+    """Return whether `mask` has far more components and holes than a vessel tree."""
+    component_count = cv2.connectedComponents(mask.view(np.uint8))[0]
+    hole_count = cv2.connectedComponents((~mask).view(np.uint8), connectivity=4)[0]
+    return component_count + hole_count > _MAX_CONTOUR_COUNT
 
 
 def extract_branches(mask: Mask) -> list[Branch]:

@@ -2,7 +2,10 @@
 
 __lazy_modules__ = ["cv2"]
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -25,7 +28,7 @@ _RAY_SAMPLE_COUNT = 32
 _MAX_REMAP_ROWS = 2**15 - 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segment:
     """A vessel between two junctions, in pixels of the photo.
 
@@ -39,26 +42,40 @@ class Segment:
     widths: ImageArray
     nodes: tuple[int, int]
 
-    @property
+    @cached_property
+    def width(self) -> float:
+        """The mean width."""
+        return float(self.widths[~np.isnan(self.widths)].mean())
+
+    @cached_property
     def length(self) -> float:
         """The arc length."""
         return float(compute_arc_lengths(self.points)[-1])
 
 
-def reduce_mask(mask: Mask, scale: float) -> ImageArray:
-    """Return the coverage, from 0 to 255, of each pixel of `mask` reduced by `scale`."""
+class Estimate(NamedTuple):
+    """A feature's value, and the segments that it was computed from."""
+
+    value: float
+    segments: Collection[Segment]
+
+
+class MissingFeatureError(Exception):
+    """A feature cannot be measured. The message is the reason."""
+
+
+def reduce_mask(mask: Mask, scale: float) -> Mask:
+    """Return `mask` reduced by `scale`. A third of a pixel suffices, which keeps thin vessels."""
+    if scale == 1:
+        return mask
     pixels = mask.view(np.uint8) * np.uint8(255)
-    return (
-        pixels
-        if scale == 1
-        else cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    )
+    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) > 85
 
 
 def measure_segments(mask: Mask, scale: float) -> list[Segment]:
     """Find the centerlines on `mask` reduced by `scale`, and measure them on `mask` itself."""
     image = mask.view(np.uint8) * np.uint8(255)
-    branches = extract_segments(reduce_mask(mask, scale) > 85, _MAX_GAP)
+    branches = extract_segments(reduce_mask(mask, scale), _MAX_GAP)
     segments = (_measure_branch(image, branch, scale) for branch in branches)
     return [segment for segment in segments if segment]
 
