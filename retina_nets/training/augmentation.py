@@ -157,7 +157,8 @@ def _add_noise(pixels: ImageArray, rng: Generator) -> ImageArray:
     return np.asarray(pixels + noise * rng.uniform(0.005, 0.05))
 
 
-def _compress_as_jpeg(pixels: ImageArray, rng: Generator) -> ImageArray:
+def compress_as_jpeg(pixels: ImageArray, rng: Generator) -> ImageArray:
+    """Return `pixels`, from 0 to 1, after JPEG compression at a random quality."""
     quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))]
     encoded = cv2.imencode(".jpg", cv2.convertScaleAbs(pixels[..., ::-1], alpha=255), quality)[1]
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB), np.float32) / 255
@@ -173,6 +174,6 @@ _CAMERA_TRANSFORMS = (
     _add_haze,
     _blur_or_sharpen,
     _add_noise,
-    _compress_as_jpeg,
+    compress_as_jpeg,
     _convert_to_gray,
 )

@@ -4,10 +4,12 @@ import multiprocessing
 import os
 from collections.abc import Generator, Iterable
 
+import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from retina_nets.training.patches import Patch, PatchDataset
+from retina_nets.training.patches import create_patch
 from retina_nets.training.sampler import STREAM_COUNT, PatchSampler
 from retina_nets.utils.threads import use_opencv_threads
 
@@ -15,21 +17,26 @@ from retina_nets.utils.threads import use_opencv_threads
 _CAN_FORK = "fork" in multiprocessing.get_all_start_methods()
 
 
-class _BatchDataset(Dataset[Patch]):
+type Batch = tuple[Tensor, ...]  # The arguments of `Objective.forward`
+
+
+class _BatchDataset(Dataset[Batch]):
     """Maps (step, upright) to the batch of that step."""
 
-    def __init__(self, sampler: PatchSampler, step_count: int) -> None:
-        self.batch_size = sampler.batch_size
-        self.patches = PatchDataset.from_sampler(sampler, step_count * self.batch_size)
+    def __init__(self, sampler: PatchSampler) -> None:
+        self.sampler = sampler
 
-    def __getitem__(self, key: tuple[int, bool]) -> Patch:
-        step, upright = key
-        indices = range(step * self.batch_size, (step + 1) * self.batch_size)
-        images, labels, weights = zip(
-            *(self.patches.get_patch(i, upright) for i in indices), strict=True
-        )
-        channels_last = torch.stack([image.movedim(0, 2) for image in images]).movedim(3, 1)
-        return Patch(channels_last, torch.stack(labels), torch.stack(weights))
+    def __getitem__(self, key: tuple[int, bool]) -> Batch:
+        sampler, (step, upright) = self.sampler, key
+        patches, second_views, correspondences = [], [], []
+        for index in range(step * sampler.batch_size, (step + 1) * sampler.batch_size):
+            patches.append(sampler.sample_patch(index, upright))
+            if sampler.has_second_views:
+                image, targets, correspondence = sampler.sample_second_view(index, upright)
+                second_views.append((image, targets))
+                correspondences.append(torch.from_numpy(correspondence))
+        batch = create_patch(*map(np.stack, zip(*patches, *second_views, strict=True)))
+        return (*batch, torch.stack(correspondences)) if correspondences else tuple(batch)
 
 
 def choose_worker_count(device: torch.device) -> int:
@@ -42,14 +49,13 @@ def choose_worker_count(device: torch.device) -> int:
 
 def iterate_batches(
     sampler: PatchSampler,
-    step_count: int,
     keys: Iterable[tuple[int, bool]],
     worker_count: int,
     device: torch.device,
-) -> Generator[Patch]:
+) -> Generator[Batch]:
     """Yield the batch of each (step, upright) key on `device`, for any worker count."""
     loader = DataLoader(
-        _BatchDataset(sampler, step_count),
+        _BatchDataset(sampler),
         batch_size=None,
         sampler=keys,
         num_workers=worker_count,
@@ -60,4 +66,4 @@ def iterate_batches(
     with use_opencv_threads(1):  # OpenCV's thread pool does not survive a fork.
         batches = iter(loader)
     for batch in batches:
-        yield Patch(*(tensor.to(device, non_blocking=True) for tensor in batch))
+        yield tuple(tensor.to(device, non_blocking=True) for tensor in batch)

@@ -12,6 +12,7 @@ from retina_nets.inference.predictor import Predictor
 from retina_nets.models.base import SegmentationModel
 from retina_nets.training.examples import Example
 from retina_nets.training.recipe import Recipe
+from retina_nets.training.views import compute_consistency_loss
 from retina_nets.utils.modules import evaluation_mode
 from retina_nets.utils.validation import validate_choice
 
@@ -20,20 +21,30 @@ class Objective(nn.Module):
     """A network and its loss as one module, so that DistributedDataParallel sees all outputs."""
 
     class_weights: Tensor
+    parent_indices: Tensor
 
     def __init__(self, model: SegmentationModel, recipe: Recipe) -> None:
         super().__init__()
         for name in recipe.class_weights:
             validate_choice("class in class_weights", name, model.class_names)
-        self.model, self.loss = model, recipe.loss
+        self.model, self.loss, self.consistency = model, recipe.loss, recipe.consistency
         weights = torch.tensor([recipe.class_weights.get(name, 1.0) for name in model.class_names])
         self.register_buffer("class_weights", weights / weights.sum())
+        indices = {name: index for index, name in enumerate(model.class_names)}
+        parents = [indices.get(model.class_parents.get(name, ""), -1) for name in indices]
+        self.register_buffer("parent_indices", torch.tensor(parents))
 
-    def forward(self, images: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    def forward(
+        self, images: Tensor, labels: Tensor, weights: Tensor, correspondence: Tensor | None = None
+    ) -> Tensor:
+        outputs = self.model.supervised_outputs(images)
         losses = [
             output_weight * self.loss.compute_per_class(logits, labels, weights)
-            for output_weight, logits in self.model.supervised_outputs(images)
+            for output_weight, logits in outputs
         ]
+        if correspondence is not None:
+            loss = compute_consistency_loss(outputs[0][1], correspondence, self.parent_indices)
+            losses.append(self.consistency * loss)
         return (torch.stack(losses) * self.class_weights).sum()
 
     def validate_on(self, examples: Sequence[Example]) -> dict[str, float]:

@@ -10,9 +10,6 @@ from retina_nets.training.muon import Muon
 from retina_nets.training.parameter_groups import get_parameter_groups
 from retina_nets.training.recipe import Recipe
 
-# Under `muon`, the rate of the ordinary parameters that AdamW updates, relative to Muon's.
-_ADAMW_LR_MULTIPLIER = 2
-
 
 def create_optimizers(model: SegmentationModel, recipe: Recipe) -> list[Optimizer]:
     """Return the optimizers. Each parameter group stores its maximum rate as `peak_lr`."""
@@ -32,8 +29,8 @@ def create_optimizers(model: SegmentationModel, recipe: Recipe) -> list[Optimize
                 group["params"] = [
                     p for p in group["params"] if not _is_hidden_matrix(p, model.classes)
                 ]
-                group["lr"] *= _ADAMW_LR_MULTIPLIER
-                group["weight_decay"] /= _ADAMW_LR_MULTIPLIER
+                group["lr"] *= recipe.adamw_multiplier
+                group["weight_decay"] /= recipe.adamw_multiplier
         if groups := [group for group in groups if group["params"]]:
             optimizers.append(torch.optim.AdamW(groups, fused=True))
         if muon_weights:

@@ -1,13 +1,14 @@
 """A data set of random training patches, for any `DataLoader`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
+from retina_nets.data.arrays import ImageArray
 from retina_nets.data.classes import match_class_names, resolve_classes
 from retina_nets.data.datasets import DatasetLike, resolve_dataset
 from retina_nets.data.preprocessing import Preprocessing, to_chw_tensor
@@ -29,8 +30,14 @@ class Patch(NamedTuple):
     weight: Tensor
 
 
+def create_patch(image: ImageArray, targets: ImageArray) -> Patch:
+    """Convert an (..., S, S, C) image and (..., classes, S, S, 2) uint8 targets to tensors."""
+    label, weight = (torch.from_numpy(targets[..., plane]) / 255 for plane in (0, 1))
+    return Patch(to_chw_tensor(image), label, weight)
+
+
 class PatchDataset(Dataset[Patch]):
-    """Random, augmented patches at working size. `train` uses this class too.
+    """Random, augmented patches at working size. `train` uses the same sampler.
 
     Args:
         dataset: A data set, a `Subset` of one, or its directory.
@@ -81,26 +88,9 @@ class PatchDataset(Dataset[Patch]):
             [sampler_seed],
         )
         area = sum(int(np.count_nonzero(example.crop.fov_mask)) for example in examples)
-        self._set_sampler(
-            sampler, length or max(1, area // patch_size**2), transform, seed is not None
-        )
-
-    @classmethod
-    def from_sampler(cls, sampler: PatchSampler, length: int) -> Self:
-        """Return a data set whose item `index` is the sampler's patch `index`."""
-        dataset = cls.__new__(cls)
-        dataset._set_sampler(sampler, length, None, is_deterministic=True)
-        return dataset
-
-    def _set_sampler(
-        self,
-        sampler: PatchSampler,
-        length: int,
-        transform: Callable[[Patch], Any] | None,
-        is_deterministic: bool,
-    ) -> None:
         self.sampler, self.transform = sampler, transform
-        self._length, self._is_deterministic, self._access_count = length, is_deterministic, 0
+        self._length = length or max(1, area // patch_size**2)
+        self._is_deterministic, self._access_count = seed is not None, 0
 
     def __len__(self) -> int:
         return self._length
@@ -118,7 +108,5 @@ class PatchDataset(Dataset[Patch]):
             worker = get_worker_info()
             index = self._access_count + (worker.seed % 2**20 << 20 if worker else 0)
             self._access_count += 1
-        image, targets = self.sampler.sample_patch(index, upright)
-        label, weight = (torch.from_numpy(targets[..., plane]) / 255 for plane in (0, 1))
-        patch = Patch(to_chw_tensor(image), label, weight)
+        patch = create_patch(*self.sampler.sample_patch(index, upright))
         return self.transform(patch) if self.transform else patch

@@ -106,10 +106,12 @@ class Recipe:
             centerlines.
         freeze_norms: BatchNorm layers keep their trained statistics and parameters, so that a
             batch can be one or two large patches.
-        reset_dead_channels: Before the first step, reinitialize each `ConvBlock` channel that is
-            constant or always zero.
         model_labels: The sets in which the starting network labels the child classes, such as
             `artery` and `vein`, that a photo has no label for.
+        adamw_multiplier: Under `muon`, AdamW's rate relative to `learning_rate`. At a rate of 0.04,
+            AdamW drives BatchNorm scales to zero, and their channels become constant.
+        consistency: The weight of a loss on the difference between the outputs on a patch and on
+            a mirrored, rotated, blurred and compressed view of it. It doubles the cost of a step.
     """
 
     epochs: int = 10
@@ -141,8 +143,9 @@ class Recipe:
     ignore_vessels: list[str] = field(default_factory=list)
     narrow: list[str] = field(default_factory=list)
     freeze_norms: bool = False
-    reset_dead_channels: bool = False
     model_labels: list[str] = field(default_factory=list)
+    adamw_multiplier: float = 0.2
+    consistency: float = 0.0
 
     def __post_init__(self) -> None:
         check_positive(epochs=self.epochs, steps_per_epoch=self.steps_per_epoch)
@@ -152,6 +155,8 @@ class Recipe:
             check_range("minutes", self.minutes, 1e-3)
         check_range("patch_size", self.patch_size, 32, 4096)
         check_range("learning_rate", self.learning_rate, 1e-12)
+        check_range("adamw_multiplier", self.adamw_multiplier, 1e-12)
+        check_range("consistency", self.consistency, 0)
         check_range("weight_decay", self.weight_decay, 0)
         check_range("validation_share", self.validation_share, 0, 0.5)
         check_range("seed", self.seed, 0, 2**32 - 1)

@@ -20,6 +20,7 @@ from retina_nets.training.augmentation import augment_image
 from retina_nets.training.examples import Example
 from retina_nets.training.recipe import Augmentation
 from retina_nets.training.targets import BACKGROUND_WEIGHT, widen_thin_vessels
+from retina_nets.training.views import compute_correspondence, degrade_photo, sample_view_matrix
 
 STREAM_COUNT = 8
 _MIN_POOL_SIZE = 8
@@ -29,6 +30,7 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 class _PreparedPhoto(NamedTuple):
     image: ImageArray
+    degraded: ImageArray  # The image of the second views
     targets: ImageArray
     fov_mask: Mask
     focus_points: ImageArray  # (count, 2) of (y, x), on the smallest class
@@ -45,6 +47,7 @@ class PatchSampler:
         batch_size: The number of consecutive indices that use one pool.
         augmentation: The random variation.
         seed: One or more integers.
+        has_second_views: Prepare each photo for `sample_second_view` too.
     """
 
     def __init__(
@@ -56,10 +59,11 @@ class PatchSampler:
         batch_size: int,
         augmentation: Augmentation,
         seed: Sequence[int],
+        has_second_views: bool = False,
     ) -> None:
         self.examples, self.preprocessing, self.in_channels = examples, preprocessing, in_channels
         self.patch_size, self.batch_size, self.augmentation = patch_size, batch_size, augmentation
-        self.seed = tuple(seed)
+        self.seed, self.has_second_views = tuple(seed), has_second_views
         self._order = np.random.default_rng(self.seed).permutation(len(examples))
         weights = np.cumsum([examples[index].sampling_weight for index in self._order])
         self._cumulative_weights = weights / weights[-1]
@@ -69,13 +73,34 @@ class PatchSampler:
 
     def sample_patch(self, index: int, upright: bool = False) -> tuple[ImageArray, ImageArray]:
         """Return the (S, S, C) image and the (classes, S, S, 2) uint8 targets of patch `index`."""
+        photo, matrix, color_matrix, _ = self._sample_location(index, upright)
+        return self._cut_patch(photo.image, photo.targets, matrix, color_matrix)
+
+    def sample_second_view(
+        self, index: int, upright: bool = False
+    ) -> tuple[ImageArray, ImageArray, ImageArray]:
+        """Return another view of patch `index`, its targets, and its `compute_correspondence`."""
+        photo, matrix, color_matrix, rng = self._sample_location(index, upright)
+        view_matrix = sample_view_matrix(self.patch_size, rng)
+        return (
+            *self._cut_patch(photo.degraded, photo.targets, matrix @ view_matrix, color_matrix),
+            compute_correspondence(view_matrix, self.patch_size),
+        )
+
+    def _sample_location(
+        self, index: int, upright: bool
+    ) -> tuple[_PreparedPhoto, ImageArray, ImageArray, Generator]:
         rng = np.random.default_rng((*self.seed, 1, index))
         photo = self._get_photo(index, int(rng.integers(self._pool_size)))
-        matrix, size = self._sample_affine_matrix(photo, upright, rng), (self.patch_size,) * 2
-        image = cv2.warpAffine(
-            photo.image, matrix, size, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-        )
-        targets = [
+        matrix = self._sample_affine_matrix(photo, upright, rng)
+        return photo, matrix, self._sample_color_matrix(rng), rng
+
+    def _cut_patch(
+        self, image: ImageArray, targets: ImageArray, matrix: ImageArray, color_matrix: ImageArray
+    ) -> tuple[ImageArray, ImageArray]:
+        size = (self.patch_size,) * 2
+        image = cv2.warpAffine(image, matrix, size, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+        patch_targets = [
             cv2.warpAffine(
                 planes,
                 matrix,
@@ -83,10 +108,10 @@ class PatchSampler:
                 flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
                 borderValue=(0, BACKGROUND_WEIGHT if planes[0, 0, 1] else 0),
             )
-            for planes in photo.targets
+            for planes in targets
         ]
-        image = cv2.transform(image, self._sample_color_matrix(rng))
-        return image.reshape(*size, self.in_channels), np.stack(targets)
+        image = cv2.transform(image, color_matrix)
+        return image.reshape(*size, self.in_channels), np.stack(patch_targets)
 
     def _get_photo(self, index: int, offset: int) -> _PreparedPhoto:
         batch_index, index_in_batch = divmod(index, self.batch_size)
@@ -113,8 +138,10 @@ class PatchSampler:
         if self.augmentation.focus:
             points = (4 * np.argwhere(planes[::4, ::4].min(2) > 127) for planes in targets)
             focus_points = min(filter(len, points), key=len, default=focus_points)
-        image = normalize(crop, self.preprocessing, self.in_channels)
-        return _PreparedPhoto(image, targets, crop.fov_mask, focus_points)
+        image = degraded = normalize(crop, self.preprocessing, self.in_channels)
+        if self.has_second_views:
+            degraded = normalize(degrade_photo(crop, rng), self.preprocessing, self.in_channels)
+        return _PreparedPhoto(image, degraded, targets, crop.fov_mask, focus_points)
 
     def _sample_affine_matrix(
         self, photo: _PreparedPhoto, upright: bool, rng: Generator

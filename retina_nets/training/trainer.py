@@ -17,11 +17,9 @@ from retina_nets.checkpoints.metadata import Run
 from retina_nets.data.datasets import VesselDataset
 from retina_nets.errors import TrainingError
 from retina_nets.inference.predictor import Predictor
-from retina_nets.training.loader import iterate_batches
-from retina_nets.training.norms import reset_dead_channels
+from retina_nets.training.loader import Batch, iterate_batches
 from retina_nets.training.objective import Objective
 from retina_nets.training.optimizers import create_optimizers
-from retina_nets.training.patches import Patch
 from retina_nets.training.recipe import Recipe
 from retina_nets.training.sampler import PatchSampler
 from retina_nets.training.schedules import compute_lr_multiplier, schedule_momentum
@@ -74,8 +72,6 @@ class Trainer:
             "number of processes": group.world_size,
         }
         self.state = restore_run(directory, model, self.optimizers, resume_key)
-        if recipe.reset_dead_channels and self.state.step == 0:
-            reset_dead_channels(model)
         model.seen_photos = sorted({*model.seen_photos, *(e.photo_hash for e in examples)})
         self.step_module: nn.Module = self.objective
         if group.world_size > 1:
@@ -104,13 +100,12 @@ class Trainer:
             recipe.batch_size,
             recipe.augmentation,
             (recipe.seed, self.group.rank),
+            has_second_views=recipe.consistency > 0,
         )
         keys = ((step, self._is_upright(step)) for step in range(first_step, recipe.steps))
         is_hidden = not show_progress or self.group.rank > 0
         with (
-            closing(
-                iterate_batches(sampler, recipe.steps, keys, worker_count, self.group.device)
-            ) as batches,
+            closing(iterate_batches(sampler, keys, worker_count, self.group.device)) as batches,
             tqdm(initial=first_step, total=recipe.steps, unit="step", disable=is_hidden) as bar,
         ):
             while self.progress_fraction < 1:
@@ -127,7 +122,7 @@ class Trainer:
             > 1 - self.recipe.augmentation.upright
         )
 
-    def _train_epoch(self, batches: Iterator[Patch], bar: tqdm[None]) -> dict[str, float]:
+    def _train_epoch(self, batches: Iterator[Batch], bar: tqdm[None]) -> dict[str, float]:
         state, losses = self.state, list[float]()
         torch.manual_seed(hash((self.recipe.seed, self.group.rank, state.step)))
         self._enter_training_mode()
@@ -158,7 +153,7 @@ class Trainer:
                 norm.eval()
         self.norms = [norm for norm in norms if norm.training and isinstance(norm, nn.BatchNorm2d)]
 
-    def _train_step(self, batch: Patch) -> Tensor:
+    def _train_step(self, batch: Batch) -> Tensor:
         epoch_losses = [row.get("validation_loss", row["loss"]) for row in self.state.log]
         multiplier = compute_lr_multiplier(
             self.recipe, min(self.progress_fraction, 1), epoch_losses

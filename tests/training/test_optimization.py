@@ -9,11 +9,8 @@ from torch import nn
 
 import retina_nets
 from retina_nets import RetinaNetsError
-from retina_nets.layers import ConvBlock
-from retina_nets.layers.conv import create_conv3x3
-from retina_nets.training import Recipe, VesselLoss, bce_loss, cl_dice_loss, dice_loss
+from retina_nets.training import Recipe, VesselLoss, bce_loss, cl_dice_loss, dice_loss, load_recipe
 from retina_nets.training.muon import Muon
-from retina_nets.training.norms import reset_dead_channels
 from retina_nets.training.optimizers import create_optimizers
 from retina_nets.training.schedules import compute_lr_multiplier, schedule_momentum
 
@@ -115,17 +112,16 @@ def test_momentum_schedule_matches_batch_norm(step, momentum):
     assert actual.momentum == 0.1
 
 
-@pytest.mark.parametrize("conv", [create_conv3x3, retina_nets.ModulatedDeformConv])
-def test_only_dead_channels_are_reset(conv):
-    block = ConvBlock(3, 4, conv)
-    network, x = nn.Sequential(block, nn.BatchNorm2d(4, momentum=1)), torch.randn(2, 3, 16, 16)
-    with torch.no_grad():
-        block.conv.weight[0], block.norm.bias[1], block.norm.bias[2] = 0, -10, -1
-    block.norm.momentum = 1
-    network(x)
-    before = network.eval()(x)
-    reset_dead_channels(network)
-    after = network(x)
-    assert (before[:, :2].std((0, 2, 3)) == 0).all()
-    assert all(0.1 < deviation < 1 for deviation in after[:, :2].std((0, 2, 3)))
-    torch.testing.assert_close(after[:, 2:], before[:, 2:])
+@pytest.mark.parametrize("name", ["default", "baseline", "general", "anatomy", "fine_tune"])
+def test_channels_stay_active_under_gradient_noise(name):
+    """Adam moves each BatchNorm parameter in a random walk, whose step is its rate."""
+    network = retina_nets.create_model("unet", widths=[16, 16])
+    adamw = create_optimizers(network, load_recipe(name))[0]
+    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+    for _ in range(1000):
+        for norm in norms:
+            norm.weight.grad, norm.bias.grad = torch.randn(2, 16)
+        adamw.step()
+    # The fraction of normally distributed inputs that pass the ReLU
+    active_fractions = torch.cat([torch.special.ndtr(n.bias / n.weight.abs()) for n in norms])
+    assert active_fractions.min() > 0.1

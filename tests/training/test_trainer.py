@@ -75,9 +75,7 @@ def test_every_bundled_recipe_trains(name, artery_vein_dataset, tmp_path):
         .replace(epochs=1, steps_per_epoch=2, classes=None, batch_size=2)
     )
     recipe = Recipe(**vars(recipe) | {"class_weights": {}})
-    source = {"ma_dunet_paper": "ma_dunet", "anatomy_refinement": "dt_net.anatomy"}.get(
-        name, "dt_net"
-    )
+    source = "ma_dunet" if name == "ma_dunet_paper" else "dt_net"
     assert (
         run_training(source, artery_vein_dataset, tmp_path, recipe).config.history.runs[-1].steps
         == 2
@@ -282,26 +280,12 @@ def test_freeze_norms_lasts_for_one_run(model, dataset, tmp_path):
         run_training("unet", dataset, tmp_path / "random", recipe)
 
 
-@pytest.mark.parametrize("is_reset", [False, True])
-def test_dead_channel_trains_only_after_a_reset(is_reset, model, dataset, monkeypatch, tmp_path):
-    source = copy.deepcopy(model)
-    source.encoder[0][0].norm.bias.data[0] = -1e4
-    source.save_pretrained(tmp_path / "source")
-    recipe = SHORT_RECIPE.replace(freeze_norms=True, reset_dead_channels=is_reset)
-    expected = run_training(tmp_path / "source", dataset, tmp_path / "whole", recipe)
-    assert bool(expected.encoder[0][0](torch.randn(1, 3, 32, 32))[:, 0].any()) == is_reset
-    arguments = tmp_path / "source", dataset, tmp_path / "resumed", recipe
-    interrupt_training(monkeypatch, 3, *arguments)
-    assert_same_weights(run_training(*arguments, resume=True), expected)
-
-
 def test_unreadable_photo_leaves_the_network_unchanged(model, tmp_path):
     network = copy.deepcopy(model)
-    network.encoder[0][0].norm.bias.data[0] = -1e4
     expected = copy.deepcopy(network)
     write_dataset(tmp_path / "data", 2)
     (tmp_path / "data/images/0.png").write_bytes(b"not an image")
-    recipe = SHORT_RECIPE.replace(reset_dead_channels=True)
+    recipe = SHORT_RECIPE.replace(preprocessing={"smallest_diameter": 256})
     with pytest.raises(RetinaNetsError, match=r"0\.png"):
         run_training(network, tmp_path / "data", tmp_path / "run", recipe)
     assert_same_weights(network, expected)
