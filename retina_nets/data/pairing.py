@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from retina_nets.data.decoding import get_image_stem
@@ -19,7 +19,9 @@ _MAX_LISTED_PROBLEMS = 20
 
 
 def list_images(directory: Path, pattern: str = "*") -> list[Path]:
-    """Return the images directly in `directory` that match a case-insensitive glob, by name.
+    """Return the images that match a case-insensitive glob, sorted by name.
+
+    A `pattern` that ends in `.txt` selects text files, which hold contours.
 
     Raises:
         DatasetError: The directory is missing, or has no such image.
@@ -27,7 +29,8 @@ def list_images(directory: Path, pattern: str = "*") -> list[Path]:
     if not directory.is_dir():
         raise DatasetError(f"{directory} is not a directory")
     paths = directory.glob(pattern, case_sensitive=False)
-    images = [p for p in paths if get_image_stem(p) and not p.name.startswith(".") and p.is_file()]
+    paths = paths if pattern.endswith(".txt") else filter(get_image_stem, paths)
+    images = [path for path in paths if not path.name.startswith(".") and path.is_file()]
     if not images:
         raise DatasetError(f"{directory} contains no image")
     return sorted(images, key=lambda path: path.name.casefold())
@@ -54,15 +57,19 @@ def match_files_by_stem(
     *,
     class_name: str = "",
     required: bool = True,
+    get_key: Callable[[Path], str] | None = None,
 ) -> dict[Path, Path]:
     """Map each image to the candidate that has its pairing key.
+
+    `get_key` returns the key of a candidate, in place of `get_pairing_key` with `class_name`.
 
     Raises:
         DatasetError: A match is ambiguous, or is missing although `required`.
     """
     candidates_by_key, images_by_key = defaultdict(list), defaultdict(list)
     for path in candidates:
-        candidates_by_key[get_pairing_key(path, class_name)].append(path)
+        key = get_key(path) if get_key else get_pairing_key(path, class_name)
+        candidates_by_key[key].append(path)
     for path in images:
         images_by_key[get_pairing_key(path)].append(path)
     matches, problems = {}, []

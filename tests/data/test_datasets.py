@@ -135,8 +135,8 @@ def test_fives(tmp_path):
     [
         (
             "RITE",
-            "DRIVE/training/images/{}_training.tif",
-            "RITE/training/av/{}_training.png",
+            "DRIVE/training/images/{:02}_training.tif",
+            "RITE/training/av/{:02}_training.png",
             (2, 2),
         ),
         ("HRF_AV", "HRF/images/{:02}_dr.JPG", "HRF_AV/{:02}_dr.png", (45, 15)),

@@ -44,9 +44,12 @@ class VesselDataset(Dataset[Sample]):
     """
 
     name: ClassVar[str] = "custom"
-    description: ClassVar[str] = "images/, labels/ and optionally masks/"
-    layout: ClassVar[Layout | None] = None
-    detection_glob: ClassVar[str] = "labels"
+    description: ClassVar[str] = (
+        "images/, labels/ and optionally masks/. For the layout of a public set, name the "
+        "directory after that set"
+    )
+    layouts: ClassVar[tuple[Layout, ...]] = ()  # The last one applies if none is detected.
+    url: ClassVar[str] = ""
     citation: ClassVar[str] = ""
     terms: ClassVar[str] = ""
 
@@ -61,18 +64,21 @@ class VesselDataset(Dataset[Sample]):
     ) -> None:
         validate_choice("split", split, ("train", "test", "all"))
         check_optional_positive(training_photos=training_photos)
-        if label_values and self.layout:
+        if label_values and self.layouts:
             raise DatasetError(
                 f"label_values does not apply to {self.name}, whose classes are fixed"
             )
         self.root = expand_path(root)
-        layout = self.layout or self._detect_layout(label_values)
+        layouts = self.layouts or (self._create_custom_layout(label_values),)
+        layout = next((each for each in layouts if each.is_present(self.root)), layouts[-1])
         self.split = split if layout.split_directories or layout.split_counts else "all"
         fov_directory = None if fov_masks is None else expand_path(fov_masks)
         try:
             self.files = layout.list_samples(self.root, split, fov_directory, training_photos)
         except DatasetError as error:
-            raise DatasetError(f"{error}. Expected in {root}: {self.description}.") from None
+            origin = f" It is available from {self.url}" if self.url else ""
+            message = f"{error}. Expected in {root}: {self.description}.{origin}"
+            raise DatasetError(message) from None
         sources = dict.fromkeys(source for paths in self.files for source, _ in paths.labels)
         self.class_names = list(dict.fromkeys(n for source in sources for n in source.class_names))
         if not label_values:
@@ -81,7 +87,7 @@ class VesselDataset(Dataset[Sample]):
     @property
     def aliases(self) -> tuple[str, ...]:
         """The names by which a recipe can refer to this set."""
-        return (self.name,) if self.layout else (self.root.absolute().name, self.name)
+        return (self.name,) if self.layouts else (self.root.absolute().name, self.name)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -107,7 +113,7 @@ class VesselDataset(Dataset[Sample]):
         subset.files = [self.files[index] for index in indices]
         return subset
 
-    def _detect_layout(self, label_values: LabelValues | None) -> Layout:
+    def _create_custom_layout(self, label_values: LabelValues | None) -> Layout:
         paths = (self.root / "labels").glob("[!.]*/")
         class_names = [path.name for path in paths if not path.name.startswith("__")]
         sources = [LabelSource(FileGroup(("labels",)))]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from torch.utils.data import Subset
 
@@ -40,19 +41,16 @@ def open_dataset(
     *,
     label_values: LabelValues | None = None,
 ) -> VesselDataset:
-    """Open the data set in a directory. Its layout selects the class, or else its name does.
+    """Open the data set in a directory. Its files select the class, or else its name does.
 
     The arguments are those of `VesselDataset`. `label_values` is not passed to a public set.
+
+    Raises:
+        DatasetError: The directory has the files of several sets and the name of none of them,
+            or its files are incomplete.
     """
     directory = expand_path(root)
-    candidates = [
-        cls
-        for cls in (*PUBLIC_DATASETS, VesselDataset)
-        if any(directory.glob(cls.detection_glob, case_sensitive=False))
-    ]
-    name = _normalize_name(directory.name)
-    by_name = [cls for cls in PUBLIC_DATASETS if name.startswith(_normalize_name(cls.name)[:5])]
-    cls = (*candidates, *by_name[::-1], VesselDataset)[0]
+    cls = _select_class(directory)
     label_values = label_values if cls is VesselDataset else None
     return cls(directory, split, fov_masks, training_photos, label_values=label_values)
 
@@ -78,6 +76,26 @@ def resolve_dataset(
     if len(data) == 0:
         raise DatasetError(f"The selection from {data.root} has no photo")
     return data
+
+
+def _select_class(directory: Path) -> type[VesselDataset]:
+    present = [
+        cls for cls in PUBLIC_DATASETS if any(each.is_present(directory) for each in cls.layouts)
+    ]
+    if len(present) == 1:
+        return present[0]
+    if not present and (directory / "labels").is_dir():
+        return VesselDataset
+    name = _normalize_name(directory.absolute().name)
+    candidates = present or PUBLIC_DATASETS
+    if named := [cls for cls in candidates if name.startswith(_normalize_name(cls.name)[:5])]:
+        return max(named, key=lambda cls: len(cls.name))  # HRF is a prefix of HRF_AV.
+    if present:
+        raise DatasetError(
+            f"{directory} has the files of {' and '.join(cls.name for cls in present)}. Name the "
+            "directory after one set, or open it with that set's class in retina_nets.data.datasets"
+        )
+    return VesselDataset
 
 
 def _normalize_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """Declarations of where a data set keeps its files, and their listing."""
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -47,12 +48,22 @@ class LabelSource:
         class_names: The classes.
         split_label: Maps a file's image and name to its classes. None reads one binary class.
         is_partial: Some photos may have no such label.
+        name_substitution: A regular expression and its replacement, which change the name of a
+            file to that of its photo.
+        render: Maps a file and its photo's (H, W) to an image, for a label that is not one image.
     """
 
     files: FileGroup
     class_names: tuple[str, ...] = (VESSEL,)
     split_label: Callable[[DecodedImage, str], dict[str, Label]] | None = None
     is_partial: bool = False
+    name_substitution: tuple[str, str] = ("", "")
+    render: Callable[[Path, tuple[int, ...]], DecodedImage] | None = None
+
+    def get_photo_key(self, path: Path) -> str:
+        """Return the pairing key of the photo that the file at `path` labels."""
+        name = re.sub(*self.name_substitution, path.name, flags=re.IGNORECASE)
+        return get_pairing_key(Path(name), self.class_names[0])
 
     def read_labels(self, image: DecodedImage, name: str) -> dict[str, Label]:
         """Return the label of each class in a decoded file."""
@@ -79,7 +90,7 @@ class SamplePaths:
 
 @dataclass(frozen=True)
 class Layout:
-    """The files of a data set.
+    """One arrangement of the files of a data set.
 
     Attributes:
         photos: The photos.
@@ -88,6 +99,9 @@ class Layout:
         second_labels: A second observer's labels of the first class.
         split_directories: The values of `{split}` for the training and the test split.
         split_counts: For a set that is split by position, the training and the total count.
+        detection_glob: Matches files that no other set or layout has.
+        archive_directory: The top directory of the makers' archive. The root may be its parent.
+        excluded_stems: Photos to leave out, because their labels are faulty or they are copies.
     """
 
     photos: FileGroup
@@ -96,20 +110,34 @@ class Layout:
     second_labels: FileGroup | None = None
     split_directories: tuple[str, str] | None = None
     split_counts: tuple[int, int] | None = None
+    detection_glob: str = field(default="labels", kw_only=True)
+    archive_directory: str | None = field(default=None, kw_only=True)
+    excluded_stems: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def is_present(self, root: Path) -> bool:
+        """Return whether `root` has the files that identify this layout."""
+        return any(self._enter_archive(root).glob(self.detection_glob, case_sensitive=False))
 
     def list_samples(
         self, root: Path, split: str, fov_directory: Path | None, training_count: int | None
     ) -> list[SamplePaths]:
         """Return the samples of `split`, sorted by name within each split directory."""
-        directories = self.split_directories or ("",)
+        root, directories = self._enter_archive(root), self.split_directories or ("",)
         if self.split_directories and split != "all":
             directories = (self.split_directories[split == "test"],)
         samples = []
         for directory in directories:
             all_photos = self.photos.list_files(root, directory)
             photos = self._split_by_index(all_photos, split, training_count)
+            photos = [photo for photo in photos if photo.stem not in self.excluded_stems]
             samples += self._match_files(root, directory, photos, all_photos, fov_directory)
         return samples
+
+    def _enter_archive(self, root: Path) -> Path:
+        """Descend repeatedly, because extraction tools add a directory with the archive's name."""
+        while self.archive_directory and (root / self.archive_directory).is_dir():
+            root /= self.archive_directory
+        return root
 
     def _split_by_index(self, photos: list[Path], split: str, count: int | None) -> list[Path]:
         if self.split_counts is None:
@@ -133,15 +161,15 @@ class Layout:
 
         labels: dict[Path, list[tuple[LabelSource, Path]]] = {photo: [] for photo in photos}
         for source in self.labels:
-            files, class_name = source.files.list_files(root, directory), source.class_names[0]
+            files = source.files.list_files(root, directory)
             is_required = bool(files) and not source.is_partial
             matches = match_files_by_stem(
-                photos, files, "label", class_name=class_name, required=is_required
+                photos, files, "label", get_key=source.get_photo_key, required=is_required
             )
             for photo, path in matches.items():
                 labels[photo].append((source, path))
             if self.split_directories is None or "{split}" in source.files.directories[0]:
-                _warn_of_unmatched_labels(files, all_photos, class_name)
+                _warn_of_unmatched_labels(files, all_photos, source)
         if problems := [f"{photo} has no label" for photo in photos if not labels[photo]]:
             raise DatasetError(format_problems(problems))
         fov_files = self.fov_masks.list_files(root, directory) if self.fov_masks else []
@@ -153,7 +181,7 @@ class Layout:
         return [SamplePaths(p, labels[p], fovs.get(p), second_labels.get(p)) for p in photos]
 
 
-def _warn_of_unmatched_labels(labels: list[Path], photos: list[Path], class_name: str) -> None:
+def _warn_of_unmatched_labels(labels: list[Path], photos: list[Path], source: LabelSource) -> None:
     keys = set(map(get_pairing_key, photos))
-    if unmatched := [path for path in labels if get_pairing_key(path, class_name) not in keys]:
+    if unmatched := [path for path in labels if source.get_photo_key(path) not in keys]:
         warnings.warn(format_problems([f"{path} has no photo" for path in unmatched]), stacklevel=2)

@@ -51,7 +51,12 @@ class SampleReader:
         """The label of each class that this sample has one for."""
         labels: dict[str, Label] = {}
         for source, path in self.paths.labels:
-            file_labels = source.read_labels(self._decode_aligned(path), str(path))
+            if source.render is None:
+                image = self._decode_aligned(path)
+            else:
+                image = source.render(path, self.photo.shape[:2])
+                self.check_size(path, image.pixels.shape)
+            file_labels = source.read_labels(image, str(path))
             for name in file_labels.keys() & VASCULAR_CLASSES:
                 _validate_vessel_label(path, name, file_labels[name].mask)
             labels |= file_labels

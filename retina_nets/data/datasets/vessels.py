@@ -9,18 +9,20 @@ class DRIVE(VesselDataset):
 
     name = "DRIVE"
     description = (
-        "training/ and test/, each with images/, 1st_manual/ and mask/. The download from "
-        "https://drive.grand-challenge.org does not include the test labels, so it supports only "
-        "split='train'"
+        "training/ and test/, each with images/, 1st_manual/ and mask/. The current download has "
+        "no test labels, so it supports only split='train'"
     )
-    layout = Layout(
-        FileGroup(("{split}/images",)),
-        [LabelSource(FileGroup(("{split}/1st_manual",)))],
-        FileGroup(("{split}/mask",)),
-        FileGroup(("{split}/2nd_manual",), is_optional=True),
-        split_directories=("training", "test"),
+    url = "https://drive.grand-challenge.org"
+    layouts = (
+        Layout(
+            FileGroup(("{split}/images",)),
+            [LabelSource(FileGroup(("{split}/1st_manual",)))],
+            FileGroup(("{split}/mask",)),
+            FileGroup(("{split}/2nd_manual",), is_optional=True),
+            split_directories=("training", "test"),
+            detection_glob="t*/1st_manual/[0-4][0-9]_manual1.*",
+        ),
     )
-    detection_glob = "t*/1st_manual"
     citation = (
         "Image Sciences Institute, Utrecht; labelled by observers whom an ophthalmologist trained. "
         "Staal et al., IEEE TMI 23(4), 2004."
@@ -32,17 +34,17 @@ class STARE(VesselDataset):
     """STARE: the first 10 photos by name are for training, and the other 10 for testing."""
 
     name = "STARE"
-    description = (
-        "stare-images/, labels-ah/ and optionally labels-vk/, as .ppm or .ppm.gz, from "
-        "https://cecas.clemson.edu/~ahoover/stare/probing"
+    description = "stare-images/, labels-ah/ and optionally labels-vk/, as .ppm or .ppm.gz"
+    url = "https://cecas.clemson.edu/~ahoover/stare/probing"
+    layouts = (
+        Layout(
+            FileGroup(("stare-images",)),
+            [LabelSource(FileGroup(("labels-ah",)))],
+            second_labels=FileGroup(("labels-vk",), is_optional=True),
+            split_counts=(10, 20),
+            detection_glob="stare-images",
+        ),
     )
-    layout = Layout(
-        FileGroup(("stare-images",)),
-        [LabelSource(FileGroup(("labels-ah",)))],
-        second_labels=FileGroup(("labels-vk",), is_optional=True),
-        split_counts=(10, 20),
-    )
-    detection_glob = "stare-images"
     citation = (
         "Michael Goldbaum's project, University of California, San Diego; labelled by Adam Hoover "
         "and Valentina Kouznetsova. Hoover et al., IEEE TMI 19(3), 2000."
@@ -54,17 +56,17 @@ class CHASEDB1(VesselDataset):
     """CHASE_DB1: the first 20 photos by name are for training, and the last 8 for testing."""
 
     name = "CHASE_DB1"
-    description = (
-        "Image_01L.jpg, Image_01L_1stHO.png and so on in one directory, from "
-        "https://researchdata.kingston.ac.uk/96"
+    description = "Image_01L.jpg, Image_01L_1stHO.png and so on in one directory"
+    url = "https://researchdata.kingston.ac.uk/96"
+    layouts = (
+        Layout(
+            FileGroup((".",), "*[0-9][LR].*"),
+            [LabelSource(FileGroup((".",), "*1stHO*"))],
+            second_labels=FileGroup((".",), "*2ndHO*", is_optional=True),
+            split_counts=(20, 28),
+            detection_glob="image_*_1stho.*",
+        ),
     )
-    layout = Layout(
-        FileGroup((".",), "*[0-9][LR].*"),
-        [LabelSource(FileGroup((".",), "*1stHO*"))],
-        second_labels=FileGroup((".",), "*2ndHO*", is_optional=True),
-        split_counts=(20, 28),
-    )
-    detection_glob = "image_*_1stho.*"
     citation = (
         "Kingston University and St George's, University of London; labelled by the study's two "
         "observers. Fraz et al., IEEE TBME 59(9), 2012."
@@ -76,16 +78,17 @@ class HRF(VesselDataset):
     """HRF: photos 01 to 05 of each diagnosis are for training, and 06 to 15 for testing."""
 
     name = "HRF"
-    description = (
-        "images/, manual1/ and mask/, from https://www5.cs.fau.de/research/data/fundus-images"
+    description = "images/, manual1/ and mask/"
+    url = "https://www5.cs.fau.de/research/data/fundus-images"
+    layouts = (
+        Layout(
+            FileGroup(("images",)),
+            [LabelSource(FileGroup(("manual1",)))],
+            FileGroup(("mask",)),
+            split_counts=(15, 45),
+            detection_glob="manual1/[01][0-9]_dr.*",
+        ),
     )
-    layout = Layout(
-        FileGroup(("images",)),
-        [LabelSource(FileGroup(("manual1",)))],
-        FileGroup(("mask",)),
-        split_counts=(15, 45),
-    )
-    detection_glob = "manual1"
     citation = (
         "University of Erlangen-Nuremberg and Brno University of Technology; labelled by their "
         "experts. Budai et al., International Journal of Biomedical Imaging, 2013."
@@ -98,12 +101,18 @@ class FIVES(VesselDataset):
 
     name = "FIVES"
     description = "train/ and test/, each with Original/ and Ground truth/"
-    layout = Layout(
-        FileGroup(("{split}/Original",)),
-        [LabelSource(FileGroup(("{split}/Ground truth",)))],
-        split_directories=("train", "test"),
+    url = "https://doi.org/10.6084/m9.figshare.19688169"
+    layouts = (
+        Layout(
+            FileGroup(("{split}/Original",)),
+            [LabelSource(FileGroup(("{split}/Ground truth",)))],
+            split_directories=("train", "test"),
+            detection_glob="t*/Ground truth/*[0-9]_[ADGN].*",
+            archive_directory="FIVES A Fundus Image Dataset for AI-based Vessel Segmentation",
+            # Another photo's label, two empty labels, and two copies of test photos
+            excluded_stems=("174_D", "447_G", "448_G", "466_N", "472_N"),
+        ),
     )
-    detection_glob = "t*/Ground truth"
     citation = (
         "Zhejiang University; labelled by medical staff, by consensus. Jin et al., Scientific "
         "Data 9, 475, 2022."
