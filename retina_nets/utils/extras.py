@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 _MODULES_BY_EXTRA = {
-    "train": ("accelerate", "matplotlib"),
+    "train": ("matplotlib",),
     "evaluate": ("matplotlib",),
     "export": ("onnx", "onnxscript"),
     "encoders": ("timm",),
