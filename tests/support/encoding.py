@@ -39,11 +39,11 @@ def encode_tiff(*pages, **options):
     return buffer.getvalue()
 
 
-def encode_dicom(pixels, photometric="RGB", frame=None, syntax=None, **attributes):
+def encode_dicom(pixels, photometric="RGB", frame=None, syntax=None, bits=8, **attributes):
     """`frame` replaces the pixel data by a stream that is compressed with `syntax`."""
     dataset, buffer = pydicom.Dataset(), io.BytesIO()
     dataset.SOPClassUID, dataset.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
-    dataset.set_pixel_data(pixels, photometric, 8)
+    dataset.set_pixel_data(pixels, photometric, bits)
     if frame is not None:
         dataset.PixelData = pydicom.encaps.encapsulate([frame])
     if syntax is not None:

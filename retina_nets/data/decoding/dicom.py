@@ -20,16 +20,15 @@ from pydicom.pixels.processing import apply_color_lut, convert_color_space
 
 from retina_nets.data.arrays import ImageArray
 from retina_nets.data.decoding.image import DecodedImage, Laterality
+from retina_nets.data.decoding.jpeg import decode_jpeg_stream
 from retina_nets.data.decoding.limits import (
     check_byte_count,
     check_inflated_size,
     check_pixel_count,
 )
-from retina_nets.data.decoding.standard import decode_jpeg2000, decode_jpeg_stream
+from retina_nets.data.decoding.standard import decode_jpeg2000
 from retina_nets.errors import ImageError
 
-# An Adobe APP14 segment that declares RGB. A JFIF or Adobe segment in the stream overrides it.
-_RGB_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _LATERALITIES: dict[str, Laterality] = {"L": "left", "R": "right"}
 # The retina's arc is below 50 mm. A larger image has a placeholder spacing, such as 1 mm or 96 dpi.
 _MAX_IMAGE_MILLIMETERS = 60
@@ -96,24 +95,19 @@ def _decode_pixel_data(dataset: pydicom.Dataset) -> ImageArray:
     if not syntax.is_compressed or syntax == uids.RLELossless:
         return dataset.pixel_array
     frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
-    is_ybr = dataset.PhotometricInterpretation.startswith("YBR_FULL")
-    if syntax in (uids.JPEGBaseline8Bit, uids.JPEGExtended12Bit) and dataset.BitsAllocated == 8:
-        is_rgb = dataset.PhotometricInterpretation == "RGB"
-        pixels = decode_jpeg_stream(frame[:2] + _RGB_SEGMENT + frame[2:] if is_rgb else frame)
-        return pixels if dataset.SamplesPerPixel == 3 else pixels[..., 0]
-    if syntax in uids.JPEG2000TransferSyntaxes:
+    photometric = dataset.PhotometricInterpretation
+    if syntax in (uids.JPEGBaseline8Bit, uids.JPEGExtended12Bit):
+        return decode_jpeg_stream(frame, is_rgb=photometric == "RGB")
+    if syntax in (uids.JPEGLossless, uids.JPEGLosslessSV1):
+        pixels = decode_jpeg_stream(frame, is_rgb=True)
+    elif syntax in uids.JPEG2000TransferSyntaxes:
         pixels = decode_jpeg2000(frame).pixels
-    else:
+    elif syntax in uids.JPEGLSTransferSyntaxes:
         # With `out`, a stream that declares another size fails before it allocates memory.
         shape = dataset.Rows, dataset.Columns, dataset.SamplesPerPixel
         output = np.empty(shape, f"uint{dataset.BitsAllocated}").squeeze()
-        if syntax in uids.JPEGLSTransferSyntaxes:
-            pixels = imagecodecs.jpegls_decode(frame, out=output)
-        elif syntax in (uids.JPEGLossless, uids.JPEGLosslessSV1):
-            space = "RGB" if dataset.SamplesPerPixel == 3 else "GRAYSCALE"  # No conversion
-            pixels = imagecodecs.jpeg8_decode(
-                frame, colorspace=space, outcolorspace=space, out=output
-            )
-        else:
-            raise ImageError(f"the DICOM transfer syntax {syntax.name!r} is not supported")
+        pixels = imagecodecs.jpegls_decode(frame, out=output)
+    else:
+        raise ImageError(f"the DICOM transfer syntax {syntax.name!r} is not supported")
+    is_ybr = photometric.startswith("YBR_FULL")
     return convert_color_space(pixels, "YBR_FULL", "RGB") if is_ybr else pixels

@@ -11,8 +11,8 @@ from retina_nets.data.arrays import ImageFile
 from retina_nets.data.decoding.content import get_source_name, name_errors, read_content
 from retina_nets.data.decoding.dicom import decode_dicom
 from retina_nets.data.decoding.image import DecodedImage
+from retina_nets.data.decoding.jpeg import decode_jpeg
 from retina_nets.data.decoding.standard import (
-    decode_jpeg,
     decode_jpeg2000,
     decode_netpbm,
     decode_png,

@@ -10,8 +10,8 @@ import tifffile
 
 from retina_nets.data.arrays import ImageArray
 from retina_nets.data.decoding.image import EXIF_ORIENTATION_TAG, DecodedImage, convert_cmyk_to_rgb
+from retina_nets.data.decoding.jpeg import decode_jpeg_stream
 from retina_nets.data.decoding.limits import check_byte_count, check_pixel_count
-from retina_nets.data.decoding.standard import decode_jpeg_stream
 from retina_nets.errors import ImageError
 
 
