@@ -12,7 +12,7 @@ from benchmarks.storage import RESULTS_DIRECTORY, save_rows
 from retina_nets.data.arrays import ImageArray
 from retina_nets.data.reading import read_photo
 from retina_nets.inference.visualization import draw_error_map
-from retina_nets.measurement.report import render_thumbnail
+from retina_nets.measurement import analyze_prediction
 
 _REPOSITORY_ROOT = Path(__file__).parents[1]
 _STUDY_COLUMNS = (
@@ -74,10 +74,12 @@ def main() -> None:
         directory / "result.jpg", quality=88
     )
     Image.fromarray(_draw_failures(general, photo)).save(directory / "failures.jpg", quality=88)
-    measurements = retina_nets.measure(result)
-    (directory / "measurement.jpg").write_bytes(
-        render_thumbnail(photo, result, measurements, size=640)
-    )
+    features = analyze_prediction(result)
+    measurements, image = features.measurements, retina_nets.overlay(photo, result.masks)
+    for region in features.regions.values():
+        outlines = [np.rint(outline).astype(np.int32) for outline in region.compute_outlines()]
+        cv2.polylines(image, outlines, True, (255, 255, 255), 2, cv2.LINE_AA)
+    Image.fromarray(_concatenate_images([image], 640)).save(directory / "measurement.jpg")
     row = {"gradable": result.quality.gradable} | {
         name: getattr(measurements, name) for name in _STUDY_COLUMNS
     }

@@ -1,15 +1,15 @@
 """Retinal vessel segmentation: layers, networks and trained weights for PyTorch."""
 
 __lazy_modules__ = [
+    "retina_nets.batch",
     "retina_nets.evaluation",
-    "retina_nets.inference.batch.masks",
     "retina_nets.measurement",
     "retina_nets.training",
 ]
 
+from retina_nets.batch import FileResult, measure_files, predict_batch, predict_files
 from retina_nets.errors import QualityWarning, RetinaNetsError
 from retina_nets.evaluation import evaluate
-from retina_nets.inference.batch.masks import predict_files
 from retina_nets.inference.export import export_onnx
 from retina_nets.inference.predict import Prediction, predict
 from retina_nets.inference.quality import Quality
@@ -25,7 +25,7 @@ from retina_nets.layers import (
     ModulatedDeformConv,
     convert_to_deformable,
 )
-from retina_nets.measurement import Measurements, measure, measure_files, measure_masks
+from retina_nets.measurement import Measurements, measure, measure_masks
 from retina_nets.models import (
     DTNet,
     DUNet,
@@ -49,6 +49,7 @@ __all__ = [
     "DUNet",
     "DeformConv",
     "DualInputMHSA",
+    "FileResult",
     "MADUNet",
     "Measurements",
     "ModulatedDeformConv",
@@ -74,6 +75,7 @@ __all__ = [
     "measure_masks",
     "overlay",
     "predict",
+    "predict_batch",
     "predict_files",
     "preprocess",
     "register_model",

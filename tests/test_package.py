@@ -20,6 +20,7 @@ IMPORT_ORDER = [
     "models",
     "inference",
     "measurement",
+    "batch",
     "evaluation",
     "training",
     "cli",

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from retina_nets.batch import BatchResults
+from retina_nets.batch.masks import RESULTS_FILENAME, predict_files
+from retina_nets.batch.study import REPORT_FILENAME, measure_files
 from retina_nets.cli import options
-from retina_nets.inference.batch.masks import RESULTS_FILENAME, predict_files
-from retina_nets.inference.batch.runner import BatchResults
 from retina_nets.inference.options import Options
-from retina_nets.measurement.batch import REPORT_FILENAME, measure_files
 from retina_nets.models import create_model
 from retina_nets.utils.distributed import ProcessGroup
 
@@ -59,14 +59,22 @@ def predict(**arguments: Any) -> None:
 
 @click.command()
 @options.create_model_option("dt_net.anatomy")
+@click.option(
+    "--microns-per-pixel",
+    type=float,
+    help="The photos' scale, for the columns that end in _um. [default: that of a DICOM file]",
+)
 @_add_batch_options
 def measure(**arguments: Any) -> None:
-    """Write measurements.csv, with one row per photo, and report.html."""
+    """Write each photo's masks, measurements.csv, vessels.csv and the review page report.html.
+
+    Run it again to measure edited masks, and to join the verdicts of review.csv.
+    """
     _run_command(measure_files, REPORT_FILENAME, **arguments)
 
 
 def _run_command(
-    process_files: Callable[..., BatchResults[Any]],
+    process_files: Callable[..., BatchResults],
     summary_filename: str,
     *,
     photos: tuple[Path, ...],
@@ -96,14 +104,18 @@ def _run_command(
         raise SystemExit(1)
 
 
-def _summarize_results(results: BatchResults[Any]) -> str:
-    counts = Counter(result.status for result in results)
+def _summarize_results(results: BatchResults) -> str:
+    counts = Counter(
+        "failed" if result.error else "cached" if result.is_cached else "done" for result in results
+    )
     optional_counts = {
-        "edited and kept": counts["edited"],
+        "with edits": sum(result.status == "edited" for result in results),
         "not gradable": sum(result.gradable is False for result in results),
         "other files ignored": results.non_image_count,
+        "from earlier inputs": len(results.other_rows),
+        "of those pending": sum(row["status"] == "pending" for row in results.other_rows),
     }
-    parts = [f"{counts['done']} done, {counts['skipped']} done before, {counts['error']} failed"]
+    parts = [f"{counts['done']} done, {counts['cached']} done before, {counts['failed']} failed"]
     return ", ".join(
         parts + [f"{count} {label}" for label, count in optional_counts.items() if count]
     )

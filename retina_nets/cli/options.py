@@ -23,7 +23,9 @@ threshold_option = click.option(
 )
 quiet_option = click.option("--quiet", is_flag=True, help="Show no progress bar.")
 overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Also replace output files that were edited or are not ours."
+    "--overwrite",
+    is_flag=True,
+    help="Also replace edited and unknown output files, after a backup.",
 )
 
 
@@ -47,7 +49,7 @@ def add_device_options(command: Command) -> Command:
     """Add `--device` and `--cpu`, which `get_device` combines."""
     command = click.option("--cpu", is_flag=True, help="The same as --device cpu.")(command)
     return click.option(
-        "--device", help="For example cpu or cuda:1. [default: a GPU if there is one]"
+        "--device", help="For example cpu or cuda:1. [default: CUDA if available, else the CPU]"
     )(command)
 
 

@@ -1,1 +1,1 @@
-"""Prediction for one photo and for directories, image quality, visualization, and export."""
+"""Prediction for one photo, image quality, visualization, and export."""

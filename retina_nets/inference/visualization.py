@@ -1,11 +1,12 @@
 """Images of results. They are computed from pixels only, and hold none of a photo's metadata."""
 
-__lazy_modules__ = ["cv2"]
+__lazy_modules__ = ["cv2", "imagecodecs"]
 
 import itertools
 from collections.abc import Mapping
 
 import cv2
+import imagecodecs
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, ImageLike, Mask
@@ -68,8 +69,16 @@ def draw_error_map(mask: Mask, label: Mask, valid_mask: Mask) -> ImageArray:
 
 def encode_png(pixels: ImageArray) -> bytes:
     """Encode a mask, a grayscale image or an RGB image."""
-    if pixels.dtype == np.bool_:
-        pixels = pixels.view(np.uint8) * np.uint8(255)
+    if pixels.dtype == np.bool_:  # For a mask, run-length coding is the fastest and the smallest.
+        png = imagecodecs.PNG
+        return bytes(
+            imagecodecs.png_encode(
+                np.ascontiguousarray(pixels).view(np.uint8) * np.uint8(255),
+                level=1,
+                strategy=png.STRATEGY.RLE,
+                filter=png.FILTER.NONE,
+            )
+        )
     stored = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
     return cv2.imencode(".png", stored)[1].tobytes()
 

@@ -6,7 +6,6 @@ from retina_nets.measurement.analysis import (
     measure,
     measure_masks,
 )
-from retina_nets.measurement.batch import MeasuredFile, measure_files
 from retina_nets.measurement.features import Features
 from retina_nets.measurement.records import (
     FEATURE_NAMES,
@@ -23,7 +22,6 @@ __all__ = [
     "MEASUREMENT_COLUMNS",
     "VESSEL_COLUMNS",
     "Features",
-    "MeasuredFile",
     "MeasuredVessel",
     "Measurements",
     "Region",
@@ -31,6 +29,5 @@ __all__ = [
     "analyze_prediction",
     "check_scale",
     "measure",
-    "measure_files",
     "measure_masks",
 ]

@@ -21,7 +21,7 @@ def encode_content(content: bytes | str) -> bytes:
 
 def hash_file(path: PathLike) -> str:
     """Return the SHA-256 of a file's content."""
-    with Path(path).open("rb") as file:
+    with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

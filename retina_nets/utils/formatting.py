@@ -21,6 +21,13 @@ def format_csv(rows: Sequence[Mapping[str, object]]) -> str:
     return buffer.getvalue()
 
 
+def format_csv_line(cells: Iterable[object]) -> str:
+    """Return one row of `format_csv`, without its line terminator."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(map(_escape_csv_formula, cells))
+    return buffer.getvalue().removesuffix("\r\n")
+
+
 def format_spreadsheet(rows: Sequence[Mapping[str, object]]) -> str:
     """Return CSV with a byte order mark, without which Excel does not read it as UTF-8."""
     return "\N{BYTE ORDER MARK}" + format_csv(rows)

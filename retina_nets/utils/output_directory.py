@@ -43,7 +43,7 @@ class Manifest:
     may share a manifest if they write different files. File names are relative POSIX paths.
 
     Attributes:
-        hashes: For each file, the SHA-256 of the contents that may be replaced.
+        hashes: For each file, the SHA-256 of its content, and during a write, of the previous one.
         records: JSON values by name.
         damaged_paths: The manifest files that have an unreadable line.
     """
@@ -62,9 +62,16 @@ class Manifest:
                 else:
                     self.damaged_paths.add(path)
 
+    def compute_hash(self, filename: str) -> str | None:
+        """Return a file's SHA-256, None if it is missing, or "" if it is not a regular file."""
+        path = os.path.join(self.directory, filename)
+        if os.path.isfile(path):
+            return hash_file(path)
+        return "" if os.path.lexists(path) else None
+
     def is_protected(self, filename: str) -> bool:
         """Return whether the file exists, with content that is not in the manifest."""
-        return self._compute_hash(filename) not in (None, *self.hashes.get(filename, ()))
+        return self.compute_hash(filename) not in (None, *self.hashes.get(filename, ()))
 
     def check_replaceable(self, filename: str) -> None:
         """Raise if the file is protected."""
@@ -95,7 +102,7 @@ class Manifest:
         for filename, content in contents.items():
             digest = hashlib.sha256(content).hexdigest()
             hashes[filename] = [digest]
-            if (current_digest := self._compute_hash(filename)) in (None, digest):
+            if (current_digest := self.compute_hash(filename)) in (None, digest):
                 continue
             if current_digest in self.hashes.get(filename, ()):
                 hashes[filename].append(current_digest)  # It remains if the process is killed.
@@ -108,6 +115,7 @@ class Manifest:
         self.update(hashes, records)
         paths = {self.directory / filename: content for filename, content in contents.items()}
         write_files_atomically(paths, self._path.parent)
+        self.update({name: digests[:1] for name, digests in hashes.items() if len(digests) > 1})
 
     def back_up_file(self, filename: str) -> None:
         """Rename a file to the first unused backup name, with a warning."""
@@ -152,13 +160,6 @@ class Manifest:
             entries.pop(name, None)
         else:
             entries[name] = value
-
-    def _compute_hash(self, filename: str) -> str | None:
-        """Return None for a missing file, and an empty string for one that is not regular."""
-        path = os.path.join(self.directory, filename)
-        if os.path.isfile(path):
-            return hash_file(path)
-        return "" if os.path.lexists(path) else None
 
 
 @contextmanager

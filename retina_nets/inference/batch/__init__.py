@@ -1,1 +1,0 @@
-"""Processing of directories of photos: restartable, parallel, and without loss of results."""
