@@ -45,7 +45,6 @@ def test_imports_only_earlier_subpackages(subpackage):
 
 def test_import_defers_heavy_libraries():
     heavy = {
-        "accelerate",
         "cv2",
         "huggingface_hub",
         "imagecodecs",

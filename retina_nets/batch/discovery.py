@@ -108,7 +108,7 @@ def _is_image(path: Path, depth: int) -> bool:
 
 
 def _create_output_filter() -> Callable[[Path], bool]:
-    """Return a function that tells whether a run in a parent directory wrote or backed up a file."""
+    """Return a predicate for the outputs and backups of runs in a file's parent directories."""
 
     @cache
     def load_manifests(directory: Path) -> list[Manifest]:

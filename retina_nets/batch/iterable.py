@@ -43,11 +43,12 @@ def predict_batch(
 
     Example:
         >>> from retina_nets import create_model
-        >>> results = predict_batch(create_model("dt_net", pretrained=True), ["examples/retina.jpg"])
+        >>> results = predict_batch(create_model("dt_net.general"), ["examples/retina.jpg"])
         >>> [result.mask.shape for result in results]
         [(1411, 1411)]
     """
-    is_single_photo = isinstance(photos, str | bytes | io.IOBase) or getattr(photos, "ndim", 4) < 3
+    shape = getattr(photos, "shape", ())  # A stack of photos has four axes, and a Series has one.
+    is_single_photo = len(shape) in (2, 3) or isinstance(photos, str | bytes | io.IOBase)
     if is_single_photo or not isinstance(photos, Iterable):
         raise RetinaNetsError(f"photos must be an iterable of photos, not {photos!r:.60}")
     return _iterate_predictions(

@@ -14,14 +14,11 @@ from support.synthetic import make_fundus_sample, save_image
 
 import retina_nets
 from retina_nets import RetinaNetsError
+from retina_nets.batch.runner import run_batch
+from retina_nets.batch.task import BatchTask
 from retina_nets.inference import predictor
 from retina_nets.inference.predict import Options
 from retina_nets.utils.output_directory import lock_directory
-
-
-@pytest.fixture(autouse=True)
-def use_temporary_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write_photos(*names, first_seed=0):
@@ -73,11 +70,9 @@ def test_second_run_preserves_existing_outputs(model):
     write_photos("a/x.png", "b/x.png", "b/y.png")
     run_predict("a")
     outputs = read_outputs()
-    assert "belong to the photo" in run_predict("b", exit_code=1)
+    assert "2 done, 0 done before" in run_predict("b")
     assert outputs.items() <= read_outputs().items()
-    assert [row["status"] for row in read_table()] == ["done", "error", "done"]
-    run_predict("b", "--overwrite")
-    assert len(read_table()) == 2
+    assert [row["name"] for row in read_table()] == ["a/x.png", "b/x.png", "y.png"]
     assert_masks_match_their_photos(model)
 
 
@@ -107,8 +102,8 @@ def test_restart_skips_only_unchanged_photos():
     run_predict("a")
     write_photos("a/0.png", first_seed=9)
     Path("out/1_overlay.png").unlink()
-    run_predict("a")
-    assert [row["status"] for row in read_table()] == ["done", "done", "skipped"]
+    assert "2 done, 1 done before" in run_predict("a")
+    assert [row["status"] for row in read_table()] == ["done"] * 3
     assert "3 done, 0" in run_predict("a", "--flips")
     assert "3 done, 0" in run_predict("a", "--flips", "--model", "dunet")
 
@@ -118,14 +113,40 @@ def test_edited_mask_is_replaced_only_with_overwrite():
     run_predict("x.png")
     mask_path = save_image(Path("out/x_mask.png"), make_fundus_sample(5)[1])
     edited = mask_path.read_bytes()
-    assert "1 edited and kept" in run_predict("x.png", "--probabilities")
+    assert "1 with edits" in run_predict("x.png", "--probabilities")
     assert Path("out/x_probability.png").exists()
-    outputs = read_outputs()
-    assert "x_mask.png was edited" in run_predict("x.png", "--flips", exit_code=1)
-    assert read_outputs() == outputs
-    assert mask_path.read_bytes() == edited
-    run_predict("x.png", "--overwrite")
-    assert mask_path.read_bytes() != edited
+    assert "1 with edits" in run_predict("x.png", "--flips")
+    assert (mask_path.read_bytes(), read_table()[0]["status"]) == (edited, "edited")
+    assert "was kept as x_mask.backup-1.png" in run_predict("x.png", "--flips", "--overwrite")
+    assert mask_path.read_bytes() != edited == Path("out/x_mask.backup-1.png").read_bytes()
+    assert read_table()[0]["status"] == "done"
+
+
+def test_unknown_file_is_replaced_only_with_overwrite():
+    write_photos("a/x.png", "a/y.png")
+    content = save_image(Path("out/x_mask.png"), make_fundus_sample(5)[1]).read_bytes()
+    output = run_predict("a", exit_code=1)
+    assert "x.png: x_mask.png is not in the output manifest" in output
+    assert "1 done" in output
+    run_predict("a", "--overwrite")
+    assert Path("out/x_mask.backup-1.png").read_bytes() == content
+
+
+def test_new_task_is_one_class(model):
+    class BrightnessTask(BatchTask):
+        table_filename, columns, suffixes = "brightness.csv", ("name", "mean"), ("_mean.txt",)
+
+        def describe_photo(self, photo, prediction):
+            return {"mean": photo.mean()}, {"_mean.txt": lambda: b"%d" % photo.mean()}
+
+    save_image(Path("x.png"), photo := make_fundus_sample(0)[0])
+    for is_cached in (False, True):
+        (result,) = run_batch(BrightnessTask(), model, "x.png", "out", Options(None, 120))
+        assert (result.row, result.is_cached) == (
+            {"name": "x.png", "mean": photo.mean()},
+            is_cached,
+        )
+    assert Path("out/x_mean.txt").read_text() == str(int(photo.mean()))
 
 
 def test_rerun_updates_probabilities_that_it_does_not_request():
