@@ -133,4 +133,5 @@ def segment_image(
         sigmoids[0] if vessel_sigmoid is None else vessel_sigmoid,
         has_vessels=vessel_sigmoid is not None,
     )
-    return Prediction(masks, probabilities, crop.fov, visible, quality)
+    fovea = None if vessel_sigmoid is None else predictor.locate_fovea(crop, vessel_sigmoid)
+    return Prediction(masks, probabilities, crop.fov, visible, quality, fovea)

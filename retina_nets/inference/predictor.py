@@ -13,9 +13,11 @@ from retina_nets.data.geometry import FovCrop
 from retina_nets.data.preprocessing import normalize, to_chw_tensor
 from retina_nets.errors import RetinaNetsError
 from retina_nets.inference.batching import DynamicBatcher
+from retina_nets.inference.fovea import Thumbnail, locate_fovea
 from retina_nets.layers.fusion import fuse_conv_blocks
 from retina_nets.models.base import SegmentationModel
 from retina_nets.models.external import ExternalModel, to_segmentation_model
+from retina_nets.models.fovea import FoveaNetwork
 from retina_nets.utils.modules import evaluation_mode
 
 _FLIP_DIMS = (2,), (3,), (2, 3)
@@ -47,6 +49,13 @@ class Predictor:
         if np.isnan(sigmoids).any():
             raise RetinaNetsError("The network's output is NaN: its weights are corrupt.")
         return sigmoids
+
+    def locate_fovea(self, crop: FovCrop, vessel: ImageArray) -> tuple[float, float] | None:
+        """Return the fovea's (x, y) in the photo, if the model has a network that finds it."""
+        network = getattr(self._network, "fovea_network", None)
+        if not isinstance(network, FoveaNetwork) or not network.is_trained:
+            return None
+        return locate_fovea(network, Thumbnail.from_crop(crop, vessel))
 
     @torch.inference_mode()
     def _compute_sigmoids(self, images: Tensor) -> Tensor:

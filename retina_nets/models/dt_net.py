@@ -15,6 +15,7 @@ from retina_nets.models.encoder_decoder import (
     Level,
     create_double_conv,
 )
+from retina_nets.models.fovea import FoveaNetwork
 from retina_nets.models.registry import register_model
 from retina_nets.ops.resample import average_pool, upsample_to
 from retina_nets.utils.validation import check_boolean, check_positive, validate_choice
@@ -109,6 +110,7 @@ class DTNet(EncoderDecoder):
         window: Attention acts on squares of this many image pixels. None, as printed, is the
             entire input, up to 1024x1024 pixels.
         position_logit: As in `DualInputMHSA`. `product` is the printed form.
+        fovea_network: Include a frozen `FoveaNetwork`, which `predict` uses and `forward` does not.
 
     The other arguments and the shapes are those of `UNet`.
 
@@ -132,10 +134,11 @@ class DTNet(EncoderDecoder):
         position_logit: PositionLogit = "sum",
         encoder_name: str | None = None,
         encoder_weights: str | None = None,
+        fovea_network: bool = False,
     ) -> None:
         super().__init__(in_channels, classes, widths, encoder_name, encoder_weights)
         check_boolean(multiscale=multiscale, hybrid_encoder=hybrid_encoder)
-        check_boolean(attention_decoder=attention_decoder)
+        check_boolean(attention_decoder=attention_decoder, fovea_network=fovea_network)
         check_positive(heads=heads)
         validate_choice("position_logit", position_logit, ("sum", "product"))
         self._validate_window(window)
@@ -158,6 +161,7 @@ class DTNet(EncoderDecoder):
             for level in self.levels[:-1]
         )
         self._create_head()
+        self.fovea_network = FoveaNetwork().requires_grad_(False) if fovea_network else None
 
     @property
     def head(self) -> nn.Module:  # type: ignore[override]

@@ -1,0 +1,1 @@
+"""Training and scoring of the fovea network of `dt_net.anatomy`."""
