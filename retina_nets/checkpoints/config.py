@@ -31,14 +31,11 @@ class Config:
     seen_photos: list[str] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     class_parents: dict[str, str] = field(default_factory=dict)
+    quality_calibration: dict[str, float] | None = None  # Valid only if `history.digest` matches
 
     def compute_digest(self, state: Mapping[str, Tensor]) -> str:
         """Return a SHA-256 of everything that determines the masks."""
-        settings: list[Any] = [
-            self.architecture,
-            self.arguments,
-            dataclasses.asdict(self.preprocessing),
-        ]
+        settings: list[Any] = [self.architecture, self.arguments, self.preprocessing.to_dict()]
         if self.class_parents:
             settings += [self.class_names, self.class_parents]
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode())

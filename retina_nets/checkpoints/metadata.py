@@ -6,7 +6,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Run:
-    """One training run. Data sets appear by their public name or as `custom`, never by path."""
+    """One training run. Data sets appear by their public name or as `custom`, never by path.
+
+    `loss` names a user's loss function, which replaced the recipe's. `model_labelled_classes` had
+    the starting network's output as their target on some photos.
+    """
 
     recipe: dict[str, Any]
     datasets: list[str]
@@ -15,6 +19,8 @@ class Run:
     cpu_seconds: float
     device: str = "cpu"
     processes: int = 1
+    loss: str | None = None
+    model_labelled_classes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

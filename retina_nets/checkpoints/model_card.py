@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["huggingface_hub"]
 
-import dataclasses
 import json
 
 import huggingface_hub
@@ -27,7 +26,7 @@ def render_model_card(config: Config, name: str) -> str:
     history = config.history or History("")
     settings = {
         "arguments": config.arguments,
-        "preprocessing": dataclasses.asdict(config.preprocessing),
+        "preprocessing": config.preprocessing.to_dict(),
         "class_parents": config.class_parents,
     }
     classes = escape_markdown(", ".join(config.class_names))

@@ -1,7 +1,7 @@
 """The part of a network that records its history, and saves and uploads it."""
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -12,6 +12,16 @@ from retina_nets.checkpoints.local import write_checkpoint
 from retina_nets.checkpoints.metadata import History, Run, Score
 from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.utils.files import PathLike, expand_path
+
+
+@dataclass(frozen=True)
+class _Provenance:
+    """The metadata that is valid only for the weights and settings whose hash is `digest`."""
+
+    digest: str
+    name: str | None = None
+    history: History | None = None
+    quality_calibration: dict[str, float] | None = None
 
 
 class PretrainedMixin(nn.Module):
@@ -26,32 +36,58 @@ class PretrainedMixin(nn.Module):
         self.class_names: list[str] = []
         self.class_parents: dict[str, str] = {}
         self.seen_photos: list[str] = []
-        self._history: History | None = None
+        self._provenance = _Provenance("")
+
+    @property
+    def name(self) -> str:
+        """The checkpoint's name, such as `dt_net.general`, or the architecture after a change."""
+        return (self._provenance.name and self._get_provenance().name) or self.architecture
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._provenance = replace(self._get_provenance(), name=name)
+
+    @property
+    def quality_calibration(self) -> dict[str, float] | None:
+        """The coefficients of the quality score, or None if none were fitted to these weights."""
+        return self._provenance.quality_calibration and self._get_provenance().quality_calibration
+
+    @quality_calibration.setter
+    def quality_calibration(self, coefficients: Mapping[str, float] | None) -> None:
+        provenance = self._get_provenance()
+        self._provenance = replace(
+            provenance,
+            history=provenance.history or History(provenance.digest),  # It stores the digest.
+            quality_calibration={k: float(v) for k, v in (coefficients or {}).items()} or None,
+        )
 
     @property
     def config(self) -> Config:
         """The current configuration. It has a history only while that matches the weights."""
-        config = self._create_config()
-        if self._history and self._history.digest == self.compute_digest():
-            return dataclasses.replace(config, history=self._history)
-        return config
+        provenance = self._get_provenance()
+        return replace(
+            self._create_config(),
+            history=provenance.history,
+            quality_calibration=provenance.quality_calibration,
+        )
 
     def compute_digest(self) -> str:
         """Return a SHA-256 of the weights and of the settings that determine the masks."""
         return self._create_config().compute_digest(self._get_checkpoint_state())
 
-    def load_metadata(
-        self, config: Config, state: Mapping[str, Tensor], keep_history: bool
-    ) -> None:
-        """Take the seen photos, and the history if it matches `state`, from a loaded checkpoint."""
-        self.seen_photos = list(config.seen_photos)
-        history = config.history
-        if keep_history and history and history.digest == config.compute_digest(state):
-            self.set_history(history.runs, history.scores)
+    def load_provenance(self, name: str, config: Config, state: Mapping[str, Tensor]) -> None:
+        """Take a checkpoint's name, and its history and calibration if they match `state`."""
+        digest, history = self.compute_digest(), config.history
+        self._provenance = _Provenance(digest, name)
+        # The digests differ for a checkpoint that predates one of the constructor's arguments.
+        if history and (history.digest == digest or history.digest == config.compute_digest(state)):
+            history = replace(history, digest=digest)
+            self._provenance = _Provenance(digest, name, history, config.quality_calibration)
 
     def set_history(self, runs: list[Run], scores: list[Score]) -> None:
         """Record training runs and scores for the current weights."""
-        self._history = History(self.compute_digest(), runs, scores)
+        provenance = self._get_provenance()
+        self._provenance = replace(provenance, history=History(provenance.digest, runs, scores))
 
     def add_score(self, score: Score) -> None:
         """Record a score, replacing one of the same data set, class and protocol."""
@@ -104,6 +140,10 @@ class PretrainedMixin(nn.Module):
             revision=revision,
             message=commit_message,
         )
+
+    def _get_provenance(self) -> _Provenance:
+        digest = self.compute_digest()
+        return self._provenance if self._provenance.digest == digest else _Provenance(digest)
 
     def _get_checkpoint_state(self) -> Mapping[str, Tensor]:
         return self.state_dict()

@@ -51,6 +51,15 @@ def normalize_imagenet(crop: FovCrop) -> ImageArray:
     return np.asarray((scaled - _IMAGENET_MEAN) / _IMAGENET_STD * crop.fov_mask[..., None])
 
 
+def standardize_channels(crop: FovCrop) -> ImageArray:
+    """Subtract each channel's mean, and divide by the channels' pooled standard deviation."""
+    values = crop.pixels.astype(np.float32)
+    means, deviations = cv2.meanStdDev(values, mask=crop.fov_mask.view(np.uint8))
+    values -= means.ravel()
+    values *= crop.fov_mask[..., None] / np.float32(np.sqrt(np.square(deviations).mean()) or 1)
+    return values
+
+
 def _blur_at_quarter_size(pixels: ImageArray, sigma: float) -> ImageArray:
     for _ in range(2):
         pixels = cv2.resize(pixels, ((pixels.shape[1] + 1) // 2, (pixels.shape[0] + 1) // 2))

@@ -3,8 +3,8 @@
 __lazy_modules__ = ["cv2"]
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -18,13 +18,15 @@ from retina_nets.data.fov import FieldOfView, find_fov
 from retina_nets.data.geometry import MAX_DIAMETER, FovCrop, crop_to_fov
 from retina_nets.data.reading import get_source_name, read_photo_and_opacity
 from retina_nets.errors import ImageError, RetinaNetsError
-from retina_nets.utils.validation import check_range, validate_choice
+from retina_nets.utils.validation import check_boolean, check_range, validate_choice
 
 _NORMALIZATIONS = {
     "log_contrast": normalization.normalize_log_contrast,
     "clahe": normalization.normalize_clahe,
     "imagenet": normalization.normalize_imagenet,
+    "standardize": normalization.standardize_channels,
 }
+_DEFAULT_METHODS = {"fundus": "log_contrast", "generic": "standardize"}
 
 
 @dataclass(frozen=True)
@@ -34,22 +36,45 @@ class Preprocessing:
     Attributes:
         method: `log_contrast` is log-RGB minus its local mean, over the green channel's scale.
             `clahe` is the papers' grayscale, min-max scaling, CLAHE and gamma. `imagenet`
-            standardizes RGB with the ImageNet statistics.
+            standardizes RGB with the ImageNet statistics, and `standardize` with the image's own.
+            None selects `log_contrast`, or `standardize` in the generic domain.
         smallest_diameter: Minimum field-of-view diameter after resizing, in pixels.
         largest_diameter: Maximum field-of-view diameter after resizing, in pixels.
         reduction: Between those bounds, the factor by which the photo is reduced.
+        domain: `generic` is for any other image than a fundus photo. It has no field-of-view
+            detection, resizing, glare removal or other rule about the retina.
+        remove_glare: Set the vessel probability to zero in saturated regions. Always False in the
+            generic domain.
     """
 
-    method: Literal["log_contrast", "clahe", "imagenet"] = "log_contrast"
+    method: Literal["log_contrast", "clahe", "imagenet", "standardize"] | None = None
     smallest_diameter: int = 540
     largest_diameter: int = 860
     reduction: float = 3.0
+    domain: Literal["fundus", "generic"] = "fundus"
+    remove_glare: bool = True
 
     def __post_init__(self) -> None:
+        validate_choice("domain", self.domain, _DEFAULT_METHODS)
+        check_boolean(remove_glare=self.remove_glare)
+        if self.method is None:
+            object.__setattr__(self, "method", _DEFAULT_METHODS[self.domain])
+        if self.domain == "generic":
+            object.__setattr__(self, "remove_glare", False)
         validate_choice("method", self.method, _NORMALIZATIONS)
         check_range("largest_diameter", self.largest_diameter, 32, MAX_DIAMETER)
         check_range("reduction", self.reduction, 1)
         check_range("smallest_diameter", self.smallest_diameter, 32, self.largest_diameter)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields, without `domain` and `remove_glare` if both have their defaults.
+
+        Checkpoint digests hash the result, and those of formats 1 and 2 predate the two fields.
+        """
+        values = asdict(self)
+        if self.domain == "fundus" and self.remove_glare:
+            del values["domain"], values["remove_glare"]
+        return values
 
     def compute_working_diameter(self, diameter: float) -> float:
         """Return the size that a field of view of `diameter` pixels is resized to."""
@@ -100,7 +125,7 @@ def normalize(crop: FovCrop, preprocessing: Preprocessing, channels: int = 3) ->
     """Return the network's input as (h, w, channels) float32. One channel is the green one."""
     if channels not in (1, 3):
         raise RetinaNetsError(f"A photo gives 1 or 3 channels, but in_channels={channels}.")
-    normalized = _NORMALIZATIONS[preprocessing.method](crop)
+    normalized = _NORMALIZATIONS[str(preprocessing.method)](crop)
     return normalized if channels == 3 else np.ascontiguousarray(normalized[..., 1:2])
 
 

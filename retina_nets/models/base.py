@@ -20,7 +20,6 @@ class SegmentationModel(PretrainedMixin):
         classes: Channels of the logits. Each is an independent sigmoid.
 
     Attributes:
-        name: The name that the model was created from, such as `dt_net.general`.
         arguments: Every argument of the constructor, including the defaults.
         preprocessing: The input that the weights expect.
         class_names: The name of each output channel.
@@ -43,7 +42,6 @@ class SegmentationModel(PretrainedMixin):
         super().__init__()
         check_positive(in_channels=in_channels, classes=classes)
         self.in_channels, self.classes = in_channels, classes
-        self.name = self.architecture
         self.class_names = get_default_class_names(classes)
 
     def supervised_outputs(self, image: Tensor) -> list[tuple[float, Tensor]]:

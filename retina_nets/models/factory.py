@@ -108,9 +108,9 @@ def _load_checkpoint(
     if load_weights:
         model.load_state_dict(replace_head(adapted, model.state_dict()))
         model.arguments |= _get_stored_arguments(config) | dict(overrides)
-        is_unchanged = all(stored.arguments.get(key) == overrides[key] for key in overrides)
-        model.load_metadata(config, state, keep_history=is_unchanged)
-        model.eval().name = source.name
+        model.eval().seen_photos = list(config.seen_photos)
+        if all(stored.arguments.get(key) == overrides[key] for key in overrides):
+            model.load_provenance(source.name, config, state)
     return model
 
 

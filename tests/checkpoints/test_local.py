@@ -60,7 +60,7 @@ def test_format_1_migrates_with_its_history(name, tmp_path):
     torch.testing.assert_close(network(expected["input"]), expected["logits"])
     assert network.config.history.scores == [Score("custom", "made up", {"f1": 0.5})]
     network.save_pretrained(tmp_path)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
     assert retina_nets.create_model(tmp_path).config == network.config
 
 
@@ -86,7 +86,7 @@ def test_modified_model_has_no_history(tmp_path, change):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "format version 3.*upgrade"),
+        ({"format_version": 4}, "format version 4.*upgrade"),
         ({"class_names": ["../x"]}, "class names"),
         ({"library": "timm"}, "not a retina-nets checkpoint"),
         ({"architecture": "os.system"}, "Unknown model"),
