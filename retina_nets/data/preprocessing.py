@@ -88,29 +88,49 @@ def frame_photo(
     diameter: float | None = None,
     name: str | None = None,
 ) -> FovCrop:
-    """Read a photo, and crop and resize its field of view.
+    """Read a photo, and crop and resize its field of view. A generic image keeps its scale.
 
     `fov` and `diameter` are those of `predict`. `name` identifies the photo in errors.
     """
     name = name or get_source_name(source)
+    is_generic = preprocessing.domain == "generic"
+    if is_generic and diameter is not None:
+        raise RetinaNetsError(
+            f"{diameter=} does not apply to domain='generic', which never resizes"
+        )
     image, opaque = read_photo_and_opacity(source, name)
     try:
-        field = find_fov(image) if fov is None else _apply_fov_mask(image, read_mask(fov))
+        mask = None if fov is None else read_mask(fov)
+        if mask is not None and mask.shape != image.shape[:2]:
+            raise ImageError(
+                f"it has shape {image.shape[:2]}, but its fov mask has shape {mask.shape}"
+            )
+        if is_generic:
+            field = FieldOfView(np.ones(image.shape[:2], np.bool_) if mask is None else mask, None)
+        else:
+            field = find_fov(image) if mask is None else _apply_fov_mask(image, mask)
         mask = field.mask if opaque is None else field.mask & opaque
         if not mask.any():
             raise ImageError("its field-of-view mask is empty")
-        diameter = diameter or field.diameter
-        if diameter is None:  # The circle around a crop is at least as wide as its diagonal.
-            diagonal = math.hypot(*cv2.boundingRect(mask.view(np.uint8))[2:])
-            diameter = max(diagonal, preprocessing.smallest_diameter)
+        size = cv2.boundingRect(mask.view(np.uint8))[2:]
+        if is_generic:
+            if math.prod(size) > MAX_DIAMETER**2:
+                raise ImageError(
+                    f"{size[0]}x{size[1]} exceeds the generic domain's limit of "
+                    f"{MAX_DIAMETER}x{MAX_DIAMETER} pixels: split it into tiles"
+                )
+            # Filter sizes derive from the diameter, and must not depend on the image's extent.
+            return crop_to_fov(image, mask, *[preprocessing.smallest_diameter] * 2)
+        # The circle around a crop is at least as wide as its diagonal.
+        diameter = (
+            diameter or field.diameter or max(math.hypot(*size), preprocessing.smallest_diameter)
+        )
         return crop_to_fov(image, mask, diameter, preprocessing.compute_working_diameter(diameter))
     except ImageError as error:
         raise ImageError(f"{name}: {error}") from None
 
 
 def _apply_fov_mask(image: ImageArray, mask: Mask) -> FieldOfView:
-    if mask.shape != image.shape[:2]:
-        raise ImageError(f"it has shape {image.shape[:2]}, but its fov mask has shape {mask.shape}")
     # A mask may select a part of the retina, so the rim under it still determines the scale.
     try:
         detected = find_fov(image)
@@ -122,11 +142,18 @@ def _apply_fov_mask(image: ImageArray, mask: Mask) -> FieldOfView:
 
 
 def normalize(crop: FovCrop, preprocessing: Preprocessing, channels: int = 3) -> ImageArray:
-    """Return the network's input as (h, w, channels) float32. One channel is the green one."""
+    """Return the network's input as (h, w, channels) float32.
+
+    One channel is the green one of a fundus photo, and the mean of a generic image's three.
+    """
     if channels not in (1, 3):
         raise RetinaNetsError(f"A photo gives 1 or 3 channels, but in_channels={channels}.")
     normalized = _NORMALIZATIONS[str(preprocessing.method)](crop)
-    return normalized if channels == 3 else np.ascontiguousarray(normalized[..., 1:2])
+    if channels == 3:
+        return normalized
+    if preprocessing.domain == "generic":
+        return np.asarray(normalized.mean(2, keepdims=True))
+    return np.ascontiguousarray(normalized[..., 1:2])
 
 
 def to_chw_tensor(array: ImageArray) -> torch.Tensor:
