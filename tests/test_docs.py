@@ -78,6 +78,7 @@ def test_hub_example(hub):
     )
 
 
+@pytest.mark.slow
 def test_export_command_and_onnx_example(run_example):
     network = create_perturbed_model("unet", widths=(4, 4))
     network.preprocessing = Preprocessing(smallest_diameter=64, largest_diameter=64)
@@ -106,10 +107,23 @@ def documented_data(run_example, dataset, monkeypatch):
         ):
             save_image(Path(directory, "images", f"{seed}.png"), photo)
             save_image(Path(directory, name, f"{seed}.png"), label)
-    monkeypatch.setattr(Recipe, "steps", 2)
-    monkeypatch.setattr(Recipe, "__post_init__", lambda self: vars(self).update(steps_per_epoch=2))
+    validate_recipe = Recipe.__post_init__
+
+    def validate_and_shorten(recipe):
+        validate_recipe(recipe)
+        vars(recipe).update(epochs=1, steps_per_epoch=2)
+
+    monkeypatch.setattr(Recipe, "__post_init__", validate_and_shorten)
 
 
+@pytest.mark.usefixtures("documented_data")
+def test_shortened_recipes_are_validated():
+    assert Recipe().steps == 2
+    with pytest.raises(retina_nets.RetinaNetsError, match="epochs"):
+        Recipe().replace(epochs=0)
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("documented_data")
 @pytest.mark.parametrize("page", PAGES)
 def test_code_blocks(page):
@@ -140,7 +154,7 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0 < sum(r.attempted for r in results)
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+def test_missing_extra_error_names_the_install_command(monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     with pytest.raises(ImportError, match=r'pip install "\.\[encoders\]"'):
         retina_nets.UNet(encoder_name="resnet18")

@@ -69,11 +69,6 @@ def can_use_kernels() -> bool:
     return torch.compiler.is_compiling() or not is_in_torch_dispatch_mode()
 
 
-def can_use_cpu_kernel(tensor: Tensor) -> bool:
-    """Return whether a CPU kernel may process `tensor`."""
-    return tensor.is_cpu and tensor.numel() > 0 and can_use_kernels()
-
-
 def can_use_float32_kernel(*tensors: Tensor | None) -> bool:
     """Return whether a CPU kernel that supports only float32 may process `tensors`."""
     for tensor in tensors:

@@ -88,6 +88,14 @@ def test_circle_is_detected(case, scene):
     assert diameter == pytest.approx(500, rel=0.02)
 
 
+def test_orientation_tab_is_inside_the_field_of_view(scene):
+    rgb, circle = scene
+    tab = (np.hypot(*np.ogrid[-93:447, -457:103]) < 18) & ~circle  # Centered on the rim
+    mask = find_fov(np.where(tab[..., None], np.uint8([150, 70, 40]), rgb)).mask
+    assert mask[tab].mean() > 0.8
+    assert find_fov(rgb).mask[tab].mean() < 0.2
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_crop_is_all_field_of_view(seed, scene):
     rng = np.random.default_rng(seed)

@@ -23,6 +23,22 @@ _THUMBNAIL_SIZE = 360
 _MIN_SIDE_LENGTH = 16
 _BLANK_MESSAGE = "the image is blank: it shows no retina"
 
+# Lengths are in thumbnail pixels.
+_BOX_MARGIN = 4
+_MIN_OUTLINE_AREA_RATIO = 0.95  # Relative to the contour that the rim was fitted to
+_MIN_RECTANGLE_FILL = 0.985
+_MIN_RECTANGLE_SIDE = 20
+
+_MAX_OUTSIDE_FRACTION = 0.15  # More of a contour may be outside a rim that it still follows:
+_MAX_RIM_GAP = 3
+_MIN_FOLLOWED_FRACTION = 0.5
+_RIM_POINT_COUNT = 60
+
+# A second field of view, relative to the first
+_MIN_REMAINDER_FRACTION = 0.15
+_MIN_RADIUS_RATIO = 0.5
+_MIN_CENTER_DISTANCE = 0.5
+
 
 class FieldOfView(NamedTuple):
     """A mask of the image's size, and the diameter of the entire circle if the rim is visible."""
@@ -60,14 +76,16 @@ def _find_on_background(
     contours = background.find_contours(distance, max_value)
     if not contours and is_dark:
         raise ImageError(_BLANK_MESSAGE)
-    if not contours or not (is_dark or _is_flat_outside(distance, contours[0], max_value)):
+    if not contours or not (
+        is_dark or background.is_flat_outside(distance, contours[0], max_value)
+    ):
         return None
     rim = _select_rim(distance, contours, max_value)
     if max(cv2.boundingRect(contours[0])[2:]) < max(distance.shape) / 2 and step > 1:
-        return _find_in_box(image, contours[0], step, margin=4 * step)  # At a finer step
+        return _find_in_box(image, contours[0], step, margin=_BOX_MARGIN * step)  # At a finer step
     if rim:
         # At a low threshold, the glow around a bright retina moves cuts and tabs outward.
-        min_area = 0.95 * cv2.contourArea(rim.contour)
+        min_area = _MIN_OUTLINE_AREA_RATIO * cv2.contourArea(rim.contour)
         contour = [contour for contour in contours if cv2.contourArea(contour) > min_area][-1]
         mask = draw_fov(image.shape[:2], distance, rim.ellipse, contour, step)
         return FieldOfView(mask.view(np.bool_), 2 * (rim.ellipse.radius + 0.5) * step)
@@ -76,7 +94,8 @@ def _find_on_background(
     if hull is None:
         return None
     width, height = cv2.boundingRect(hull)[2:]
-    if cv2.contourArea(hull) > 0.985 * (width - 1) * (height - 1) and min(width, height) > 20:
+    is_rectangle = cv2.contourArea(hull) > _MIN_RECTANGLE_FILL * (width - 1) * (height - 1)
+    if is_rectangle and min(width, height) > _MIN_RECTANGLE_SIDE:
         # The background was a margin, which may hide another background.
         has_margin = (height, width) != distance.shape
         return _find_in_box(image, hull, step, margin=1 - step) if has_margin else None
@@ -95,19 +114,8 @@ def _find_in_box(image: ImageArray, contour: ImageArray, step: int, margin: int)
     return FieldOfView(mask, inner.diameter)
 
 
-def _is_flat_outside(distance: ImageArray, contour: ImageArray, max_value: float) -> bool:
-    """Return whether a bright background is uniform up to a sharp step, as retina never is."""
-    inside = np.zeros(distance.shape, np.uint8)
-    cv2.fillPoly(inside, [contour], [1])
-    outside = distance[inside == 0]
-    band = distance[inside > cv2.erode(inside, background.OPENING_KERNEL)]
-    if not (outside.size and band.size):
-        return False
-    return bool(np.median(outside) < 0.005 * max_value < np.median(band) / 16)
-
-
 def _select_rim(distance: ImageArray, contours: list[ImageArray], max_value: float) -> Rim | None:
-    rim = find_sharpest_rim(distance, contours, max_outside_fraction=0.15)
+    rim = find_sharpest_rim(distance, contours, _MAX_OUTSIDE_FRACTION)
     candidate = rim or find_sharpest_rim(distance, contours)
     if candidate is None:
         return None
@@ -115,22 +123,22 @@ def _select_rim(distance: ImageArray, contours: list[ImageArray], max_value: flo
     if rim:
         return rim
     # A flare adds much to the contour, which then still follows most of the rim.
-    points = candidate.ellipse.sample_rim(60).tolist()
+    points = candidate.ellipse.sample_rim(_RIM_POINT_COUNT).tolist()
     gaps = np.abs([cv2.pointPolygonTest(candidate.contour, point, True) for point in points])
-    return candidate if (gaps < 3).mean() > 0.5 else None
+    return candidate if (gaps < _MAX_RIM_GAP).mean() > _MIN_FOLLOWED_FRACTION else None
 
 
 def _check_single_rim(distance: ImageArray, rim: Rim, max_value: float) -> None:
     """Raise if what remains outside `rim` has a rim of a similar size."""
     remainder = distance.copy()
-    polygon = np.rint(rim.ellipse.sample_rim(90, margin=3)).astype(np.int32)
+    polygon = np.rint(rim.ellipse.sample_rim(_RIM_POINT_COUNT, _MAX_RIM_GAP)).astype(np.int32)
     cv2.fillConvexPoly(remainder, polygon, [0])
-    if remainder.sum() < 0.15 * distance.sum():
+    if remainder.sum() < _MIN_REMAINDER_FRACTION * distance.sum():
         return
     other = find_sharpest_rim(distance, background.find_contours(remainder, max_value))
     if (
         other
-        and other.ellipse.radius > 0.5 * rim.ellipse.radius
-        and rim.ellipse.compute_relative_radii(other.ellipse.center[None])[0] > 0.5
+        and other.ellipse.radius > _MIN_RADIUS_RATIO * rim.ellipse.radius
+        and rim.ellipse.compute_relative_radii(other.ellipse.center[None])[0] > _MIN_CENTER_DISTANCE
     ):
         raise ImageError("it shows more than one field of view: crop it to one, or pass a fov mask")
