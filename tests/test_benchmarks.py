@@ -29,10 +29,38 @@ print(ascii(format_paired_interval([1, 2, 3])))
 
 
 @pytest.mark.slow
-def test_speed_benchmark_compares_every_kernel(tmp_path):
-    run_in_repository("-m", "benchmarks.speed", "kernels", "--results", tmp_path)
+def test_speed_benchmark_compares_every_kernel_with_torch(tmp_path):
+    program = """
+import json, runpy, sys, torch
+from benchmarks.speed import kernels
+from support.networks import record_kernel_calls
+
+def record_operators(calls):
+    for name, call in calls.items():
+        with record_kernel_calls() as names:
+            call()
+        recorded[name].append(sorted(names))
+    return {"kernel": 1.0, "torch": 2.0}
+
+recorded, kernels.time_interleaved = {"kernel": [], "torch": []}, record_operators
+try:
+    runpy.run_module("benchmarks.speed", run_name="__main__")
+finally:
+    operators = [name.partition("retina_nets::") for name in torch._C._dispatch_get_all_op_names()]
+    print(json.dumps(recorded | {"registered": [name for _, prefix, name in operators if prefix]}))
+"""
+    output = run_in_repository("-c", program, "kernels", "--results", tmp_path)
+    operators = json.loads(output.splitlines()[-1])
+    # Deformable convolution has its own benchmark, and pooling has no backward kernel.
+    expected = {name for name in operators["registered"] if "deform" not in name}
+    expected.remove("pooling_backward")
+    assert {name for names in operators["kernel"] for name in names} == expected
+    assert all(operators["kernel"])
+    assert not any(operators["torch"])
     rows = json.loads((tmp_path / "speed_kernels.json").read_text())
-    assert {"winograd", "depthwise", "attention", "transpose"} < rows.keys()
+    assert [value for row in rows.values() for value in row.values()] == [2] * len(
+        operators["torch"]
+    )
 
 
 @pytest.mark.slow

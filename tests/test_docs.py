@@ -1,4 +1,4 @@
-"""The examples, and the docstrings, and the code blocks of the README and the task pages."""
+"""The examples, the docstrings, and the code blocks of the README and the manual."""
 
 import doctest
 import importlib
@@ -23,18 +23,14 @@ from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.training import Recipe
 from retina_nets.utils import extras
 
-TASK_PAGES = (
-    "quickstart",
-    "measurements",
-    "transfer_learning",
-    "own_loop",
-    "other_networks",
-    "classes",
-    "training",
-    "evaluation",
-    "gpu",
-)
-PAGES = ["README.md", *(f"docs/{name}.md" for name in TASK_PAGES)]
+CODE_BLOCK = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
+# These use the Hub, or export a full network. Other tests have a local Hub and a small network.
+UNTESTED_PAGES = "export", "hub", "networks"
+PAGES = [
+    path.relative_to(REPOSITORY_ROOT).as_posix()
+    for path in [REPOSITORY_ROOT / "README.md", *sorted(REPOSITORY_ROOT.glob("docs/*.md"))]
+    if path.stem not in UNTESTED_PAGES and CODE_BLOCK.search(path.read_text("utf-8"))
+]
 
 
 @pytest.fixture
@@ -129,10 +125,8 @@ def test_shortened_recipes_are_validated():
 def test_code_blocks(page):
     """`.ci/run` executes the commands that install the package and start these tests."""
     text = (REPOSITORY_ROOT / page).read_text("utf-8")
-    blocks = re.findall(r"```(python|sh|toml)\n(.*?)```", text, re.DOTALL)
-    assert blocks
     namespace = {}
-    for language, code in blocks:
+    for language, code in CODE_BLOCK.findall(text):
         if language == "python":
             exec(code, namespace)
         if language == "toml":

@@ -1,4 +1,4 @@
-"""Each other CPU kernel against torch's own operators, and each layer against `nn.Conv2d`."""
+"""The CPU kernels against torch's own operators, and the layers against `nn.Conv2d`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,6 +39,7 @@ _KERNELS: dict[str, tuple[Callable[..., Tensor], list[tuple[int, ...]]]] = {
     "window_scale": (partial(gating.window_scale, window=32), [(4, 32, 3, 3)]),
     "transpose": (partial(layout.match_memory_format, reference=torch.empty(1, 2, 2, 2)), []),
 }
+_FORWARD_ONLY = "max_pool", "average_pool"  # With a gradient, both backends run torch's operator.
 
 
 def measure_kernels() -> Rows:
@@ -47,6 +48,8 @@ def measure_kernels() -> Rows:
     for name, (function, shapes) in _KERNELS.items():
         tensors = [to_channels_last(torch.randn(_SHAPE)), *map(torch.randn, shapes)]
         for direction, backward in DIRECTIONS.items():
+            if backward and name in _FORWARD_ONLY:
+                continue
             call = create_call(function, tensors, backward)
             times = time_interleaved({"kernel": call, "torch": use_backend("reference")(call)})
             rows.setdefault(name, {})[direction] = times["torch"] / times["kernel"]
