@@ -11,6 +11,7 @@ from typing import NamedTuple
 from retina_nets.batch.discovery import InputFile, find_inputs, select_unique_names
 from retina_nets.batch.records import (
     PhotoRecord,
+    complete_move,
     get_relative_path,
     hash_photo,
     iterate_records,
@@ -46,6 +47,7 @@ def plan_jobs(manifest: Manifest, inputs: Sequence[Path]) -> tuple[list[Job], in
     The outputs of renamed photos are renamed. The second value is the count of the files in
     `inputs` that are not photos.
     """
+    complete_move(manifest)
     directory, recorded_inputs = manifest.directory, manifest.records.get("inputs", [])
     earlier_inputs = [Path(os.path.normpath(directory / path)) for path in recorded_inputs]
     files, non_image_count = find_inputs(inputs, filter(os.path.exists, earlier_inputs))

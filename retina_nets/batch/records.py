@@ -93,7 +93,17 @@ def release_outputs(manifest: Manifest, prefix: str, source: str) -> None:
 
 
 def move_outputs(manifest: Manifest, prefix: str, new_prefix: str, record: PhotoRecord) -> None:
-    """Rename a photo's outputs, including the edited ones. An interrupted move can be repeated."""
+    """Rename a photo's outputs, including the edited ones."""
+    manifest.update(records={"move": [prefix, new_prefix, vars(record)]})
+    complete_move(manifest)
+
+
+def complete_move(manifest: Manifest) -> None:
+    """Carry out the move that the manifest announces, which a killed run may have started."""
+    if "move" not in manifest.records:
+        return
+    prefix, new_prefix, values = manifest.records["move"]
+    record = PhotoRecord(**values)
     names = {prefix + s: new_prefix + s for s in record.suffixes if prefix != new_prefix}
     for filename, new_filename in names.items():
         path, new_path = manifest.directory / filename, manifest.directory / new_filename
@@ -104,4 +114,5 @@ def move_outputs(manifest: Manifest, prefix: str, new_prefix: str, record: Photo
             manifest.update({new_filename: manifest.hashes.get(filename)})
             new_path.parent.mkdir(parents=True, exist_ok=True)
             path.rename(new_path)
-    manifest.update(dict.fromkeys(names), to_entry(prefix, None) | to_entry(new_prefix, record))
+    entries = to_entry(prefix, None) | to_entry(new_prefix, record) | {"move": None}
+    manifest.update(dict.fromkeys(names), entries)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import random
 from pathlib import Path
 
@@ -100,7 +99,7 @@ class History:
         self.up_to_date = set(self.seeds)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORY_COUNT", "8"))))
+@pytest.mark.parametrize("seed", [*range(6), 25, 32])
 def test_table_is_that_of_a_clean_run_plus_the_edits(seed, run_study):
     history = History(seed, run_study)
     changes = "add_photo change_photo rename_photo swap_photos delete_photo interrupt_run"

@@ -27,8 +27,8 @@ function createTableHeader() {
 function sortByColumn(column) {
   state.isDescending = state.sortColumn === column && !state.isDescending;
   state.sortColumn = column;
-  state.current = undefined;
   selectField(column);
+  state.current = undefined; // The first row becomes the current one.
   updateRows();
 }
 
