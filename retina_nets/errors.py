@@ -9,6 +9,10 @@ class ImageError(RetinaNetsError):
     """An image, label or mask that cannot be decoded or used."""
 
 
+class BlankImageError(ImageError):
+    """An image in which no retina is detected: a flat color, noise or a fine texture."""
+
+
 class DatasetError(RetinaNetsError):
     """A data set that is missing, incomplete or ambiguous."""
 

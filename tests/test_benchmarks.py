@@ -58,9 +58,7 @@ finally:
     assert all(operators["kernel"])
     assert not any(operators["torch"])
     rows = json.loads((tmp_path / "speed_kernels.json").read_text())
-    assert [value for row in rows.values() for value in row.values()] == [2] * len(
-        operators["torch"]
-    )
+    assert rows["winograd"] == {"forward": 2, "forward and backward": 2}
 
 
 @pytest.mark.slow

@@ -34,7 +34,8 @@ def load_image(source: ImageLike | DecodedImage) -> DecodedImage:
     else:
         image = DecodedImage(_to_hwc_array(source))
     shape, dtype = image.pixels.shape, image.pixels.dtype
-    if dtype.kind not in "buif" or len(shape) > 3 or np.atleast_3d(image.pixels).shape[2] > 4:
+    has_valid_shape = len(shape) <= 3 and all(shape) and np.atleast_3d(image.pixels).shape[2] <= 4
+    if dtype.kind not in "buif" or not has_valid_shape:
         raise ImageError(f"{get_source_name(source)}: unsupported {dtype} pixels of shape {shape}")
     return image
 
@@ -74,13 +75,17 @@ def hash_pixels(image: ImageArray) -> str:
 
 def _to_hwc_array(source: object) -> ImageArray:
     if isinstance(source, torch.Tensor):
-        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+        try:
+            source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+        except (TypeError, NotImplementedError) as error:  # Sparse, quantized or on `meta`
+            raise ImageError(f"the tensor is not a dense image: {error}") from error
     if not isinstance(source, np.ndarray):
         raise ImageError(
             "an image is a path, bytes, a binary file, a PIL image, an array or a tensor: "
             f"{source!r:.60}"
         )
-    pixels = source[..., None] if source.ndim == 2 else source
+    pixels = np.asarray(source)  # Subclasses such as `np.matrix` index differently.
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:

@@ -222,6 +222,10 @@ def test_fifo_is_not_opened(tmp_path):
         (np.zeros((2, 3, 40, 40)), "shape"),
         (np.zeros((40, 40, 2)), "shape"),
         (None, "a path"),
+        (Image.new("RGB", (0, 0)), "shape"),
+        (torch.empty(40, 40, device="meta"), "dense"),
+        (torch.eye(40).to_sparse(), "dense"),
+        ("photo\0.png", "null character"),
     ],
 )
 def test_invalid_array_raises(source, cause):

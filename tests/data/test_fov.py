@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from retina_nets.data.fov import find_fov
-from retina_nets.errors import ImageError
+from retina_nets.errors import BlankImageError, ImageError
 
 
 def draw_scene_circle():
@@ -142,7 +142,7 @@ def test_two_fields_of_view_raise(overlap, scale, axis, scene):
 
 def test_compressed_sensor_noise_is_blank():
     noise = np.random.default_rng(0).normal(4, 2, (540, 560, 3)).clip(0).astype(np.uint8)
-    with pytest.raises(ImageError, match="blank"):
+    with pytest.raises(BlankImageError, match="blank"):
         find_fov(cv2.imdecode(cv2.imencode(".jpg", noise)[1], cv2.IMREAD_COLOR))
 
 
@@ -150,5 +150,5 @@ def test_compressed_sensor_noise_is_blank():
 def test_noise_and_text_are_blank(level):
     noise = np.random.default_rng(0).integers(level, level + 6, (540, 560, 3), np.uint8)
     for frame in (noise, add_text(noise, None)[0]):
-        with pytest.raises(ImageError, match="blank"):
+        with pytest.raises(BlankImageError, match="blank"):
             find_fov(frame)

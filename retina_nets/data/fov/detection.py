@@ -17,7 +17,7 @@ from retina_nets.data.arrays import ImageArray, Mask
 from retina_nets.data.fov import background
 from retina_nets.data.fov.drawing import draw_fov
 from retina_nets.data.fov.ellipse import Rim, find_sharpest_rim
-from retina_nets.errors import ImageError
+from retina_nets.errors import BlankImageError, ImageError
 
 _THUMBNAIL_SIZE = 360
 _MIN_SIDE_LENGTH = 16
@@ -51,7 +51,8 @@ def find_fov(image: ImageArray) -> FieldOfView:
     """Return the field of view of an (H, W, 3) image. A crop without background is all retina.
 
     Raises:
-        ImageError: The image is too small, is blank, or shows several fields of view.
+        BlankImageError: The image is blank.
+        ImageError: The image is too small, or shows several fields of view.
     """
     height, width = image.shape[:2]
     if min(height, width) < _MIN_SIDE_LENGTH:
@@ -60,7 +61,7 @@ def find_fov(image: ImageArray) -> FieldOfView:
     step = min(step, min(height, width) // _MIN_SIDE_LENGTH)
     thumbnail = cv2.medianBlur(image[step // 2 :: step, step // 2 :: step].astype(np.float32), 3)
     if background.is_blank(thumbnail):
-        raise ImageError(_BLANK_MESSAGE)
+        raise BlankImageError(_BLANK_MESSAGE)
     for color in background.list_background_colors(thumbnail):
         if fov := _find_on_background(image, thumbnail, step, color):
             return fov
@@ -75,7 +76,7 @@ def _find_on_background(
     distance = background.compute_color_distance(thumbnail, color)
     contours = background.find_contours(distance, max_value)
     if not contours and is_dark:
-        raise ImageError(_BLANK_MESSAGE)
+        raise BlankImageError(_BLANK_MESSAGE)
     if not contours or not (
         is_dark or background.is_flat_outside(distance, contours[0], max_value)
     ):
