@@ -52,10 +52,12 @@ class Predictor:
 
     def locate_fovea(self, crop: FovCrop, vessel: ImageArray) -> tuple[float, float] | None:
         """Return the fovea's (x, y) in the photo, if the model has a network that finds it."""
-        network = getattr(self._network, "fovea_network", None)
+        network = getattr(self.model, "fovea_network", None)
         if not isinstance(network, FoveaNetwork) or not network.is_trained:
             return None
-        return locate_fovea(network, Thumbnail.from_crop(crop, vessel))
+        return locate_fovea(
+            self._network.get_submodule("fovea_network"), Thumbnail.from_crop(crop, vessel)
+        )
 
     @torch.inference_mode()
     def _compute_sigmoids(self, images: Tensor) -> Tensor:
