@@ -83,3 +83,26 @@ def test_ablation_cache_distinguishes_step_counts(tmp_path):
     assert (short["steps"], long["steps"]) == (1, 8)
     assert short["auc"] != long["auc"]
     assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_idrid_landmarks_are_read_from_the_official_layout(tmp_path):
+    root = tmp_path / "IDRiD" / "C. Localization"
+    for offset, (prefix, split) in enumerate([("a.", "Training Set"), ("b.", "Testing Set")]):
+        (root / "1. Original Images" / f"{prefix} {split}").mkdir(parents=True)
+        for x, name in (
+            (10, f"1. Optic Disc Center Location/{prefix} IDRiD_OD"),
+            (30, "2. Fovea Center Location/IDRiD_Fovea"),
+        ):
+            path = root / "2. Groundtruths" / f"{name}_Center_{split}_Markups.csv"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            header = "Image No,X- Coordinate,Y - Coordinate,,"
+            path.write_text(f"{header}\nIDRiD_001,{x + offset},20,,\n,,,,\n")
+    program = """
+import pathlib, sys
+from benchmarks.fovea.labels import list_idrid_landmarks
+for path, points in list_idrid_landmarks(pathlib.Path(sys.argv[1]), "test").items():
+    print(path, points.tolist())
+"""
+    photo = root / "1. Original Images" / "b. Testing Set" / "IDRiD_001.jpg"
+    output = run_in_repository("-c", program, tmp_path)
+    assert output.strip() == f"{photo} [[31.0, 20.0], [11.0, 20.0]]"

@@ -39,7 +39,18 @@ class Example:
 
 
 def list_idrid_landmarks(data: Path, split: str) -> dict[Path, ImageArray]:
-    """Return the (x, y) of the fovea and of the disc, for each photo of `train` or `test`."""
+    """Return the (x, y) of the fovea and of the disc, for each photo of `train` or `test`.
+
+    `data` has either IDRiD's `C. Localization` inside `IDRiD`, or the table `IDRiD_fovea.csv`.
+    """
+    if root := next((data / "IDRiD").glob("**/C. Localization/2. Groundtruths"), None):
+        split_name = {"train": "Training Set", "test": "Testing Set"}[split]
+        (photos,) = root.parent.glob(f"1. Original Images/*{split_name}")
+        fovea, disc = (
+            _read_idrid_centers(*root.glob(f"*/*_{name}_Center_{split_name}*.csv"))
+            for name in ("Fovea", "OD")
+        )
+        return {photos / f"{stem}.jpg": np.array([fovea[stem], disc[stem]]) for stem in fovea}
     rows = csv.DictReader((data / "IDRiD_fovea.csv").read_text("utf-8-sig").splitlines())
     return {
         data / row["photo"]: np.array(
@@ -48,6 +59,12 @@ def list_idrid_landmarks(data: Path, split: str) -> dict[Path, ImageArray]:
         for row in rows
         if row["split"] == split
     }
+
+
+def _read_idrid_centers(path: Path) -> dict[str, tuple[float, float]]:
+    """Read a table of stem, x and y. The published ones have empty rows and columns."""
+    _header, *rows = csv.reader(path.read_text("utf-8-sig").splitlines())
+    return {stem: (float(x), float(y)) for stem, x, y, *_ in filter(any, rows)}
 
 
 def list_deepdrid_photos(data: Path) -> list[Path]:

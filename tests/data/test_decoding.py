@@ -38,6 +38,10 @@ def encode_jpeg_dicom(rgb, segment=b"", **attributes):
     return encode_dicom(rgb, "YBR_FULL", frame, uid.JPEGBaseline8Bit, **attributes)
 
 
+def invert_byte(content, index):
+    return content[:index] + bytes([content[index] ^ 255]) + content[index + 1 :]
+
+
 LOSSLESS = {
     **{
         name: lambda x, name=name: encode_image(x, name)
@@ -162,6 +166,8 @@ def test_transparent_pixels_are_black(image_format, tmp_path):
         (lambda x: encode_image(x, "JPEG")[:1500], "truncated"),
         (truncate_jpeg_scan, "truncated"),
         (lambda x: encode_image(x, "PNG")[:9000], "truncated"),
+        (lambda x: invert_byte(encode_image(x, "PNG"), -40), "corrupt"),
+        (lambda x: invert_byte(encode_image(x, "PNG", "P"), -15), "corrupt"),
         (lambda x: encode_image(x, "BMP")[:9000], "truncated"),
         (lambda x: encode_image(x, "PPM")[:9000], "truncated"),
         (lambda x: encode_image(x, "JPEG2000")[:9000], "truncated"),
@@ -225,7 +231,7 @@ def test_fifo_is_not_opened(tmp_path):
         (Image.new("RGB", (0, 0)), "shape"),
         (torch.empty(40, 40, device="meta"), "dense"),
         (torch.eye(40).to_sparse(), "dense"),
-        ("photo\0.png", "null character"),
+        ("photo\0.png", "path is invalid"),
     ],
 )
 def test_invalid_array_raises(source, cause):

@@ -40,8 +40,11 @@ def read_content(source: ImageFile) -> bytes:
     """Return the content of `source`, decompressed if it is gzipped."""
     if isinstance(source, str | os.PathLike):
         content = _resolve_regular_file(source).read_bytes()
+    elif isinstance(source, io.Reader):
+        content = _read_stream(source)
     else:
-        content = _read_stream(source if isinstance(source, io.Reader) else io.BytesIO(source))
+        content = bytes(source)
+        limits.check_byte_count(len(content), "the file")
     if content.startswith(b"\x1f\x8b"):
         content = _decompress_gzip(content)
     if not content:
@@ -56,10 +59,11 @@ def hash_image_file(path: PathLike) -> str:
 
 
 def _resolve_regular_file(path: PathLike) -> Path:
-    if "\0" in os.fspath(path):
-        raise ImageError("the path contains a null character")
     file_path = expand_path(path)
-    status = file_path.stat()
+    try:
+        status = file_path.stat()
+    except ValueError as error:
+        raise ImageError(f"the path is invalid ({error})") from error
     if not stat.S_ISREG(status.st_mode):  # Opening a FIFO would block.
         raise ImageError("it is not a readable, regular file")
     limits.check_byte_count(status.st_size, "the file")

@@ -26,7 +26,8 @@ def decode_png(content: bytes) -> DecodedImage:
     """Decode with libpng. Pillow reduces 16-bit color to 8 bits."""
     header = open_header(content)
     if header.mode == "P":
-        return convert_pil_image(header)
+        header.verify()  # Pillow's decoder ignores the checksums. This call closes the header.
+        return decode_with_pillow(content)
     # `header.getexif()` would decode all pixels, to look for a chunk that follows them.
     has_exif = b"eXIf" in content or b"exif\0" in content or b"tiff:Orientation" in content
     return DecodedImage(imagecodecs.png_decode(content), get_orientation(header) if has_exif else 1)
