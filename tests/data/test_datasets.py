@@ -16,7 +16,7 @@ from support.synthetic import (
 from torch.utils.data import Subset
 
 from retina_nets.data.datasets import SampleReader, open_dataset, resolve_dataset
-from retina_nets.data.pairing import match_files_by_stem
+from retina_nets.data.pairing import get_subject, match_files_by_stem
 from retina_nets.errors import DatasetError
 
 PHOTO, LABEL, FOV = make_fundus_sample(0, 48)
@@ -42,10 +42,11 @@ def test_drive(tmp_path):
         write_files(
             tmp_path / split_name, [file.replace("SPLIT", split_name) for file in files], numbers
         )
-    save_image(tmp_path / "test/2nd_manual/01_manual2.gif", LABEL)
+    save_image(tmp_path / "test/2nd_manual/01_manual2.gif", LABEL.T)
     assert list_photo_names(tmp_path, "train") == ["21_training.tif", "22_training.tif"]
     test = open_dataset(tmp_path, "test")
     assert (test.name, test.files[0].second_label.name) == ("DRIVE", "01_manual2.gif")
+    assert np.array_equal(SampleReader(test.files[0]).second_label, LABEL.T)
     assert all(map(np.array_equal, test[0], (PHOTO, LABEL, FOV), strict=False))
 
 
@@ -114,7 +115,7 @@ def test_size_mismatch_and_empty_directory_raise(tmp_path):
         open_dataset(tmp_path)
 
 
-def test_an_inverted_label_is_refused(tmp_path):
+def test_inverted_label_raises(tmp_path):
     write_dataset(tmp_path, 1)
     save_image(tmp_path / "labels" / "0.png", ~make_fundus_sample(0)[1])
     with pytest.raises(DatasetError, match=r"0\.png marks [89]\d% of the photo"):
@@ -232,3 +233,16 @@ def test_exif_rotation_of_a_labelled_photo(orientation, width, is_ambiguous, tmp
             open_dataset(tmp_path)[0]
     else:
         assert np.array_equal(open_dataset(tmp_path)[0].photo, photo)
+
+
+def test_both_eyes_have_one_subject():
+    names = "Image_01L.jpg", "Image_01R.jpg", "7_left.png", "7-OD_image.png", "normal.png"
+    expected = ["image_01", "image_01", "7", "7", "normal"]
+    assert [get_subject(Path(name)) for name in names] == expected
+
+
+def test_fov_masks_argument_replaces_the_masks_of_the_set(tmp_path):
+    write_files(tmp_path, ["images/{}.png", "labels/{}.png", "masks/{}.png"], [0])
+    half_fov = FOV & (np.arange(48) < 24)
+    save_image(tmp_path / "other/0_fov.png", half_fov)
+    assert np.array_equal(open_dataset(tmp_path, fov_masks=tmp_path / "other")[0].fov, half_fov)

@@ -24,7 +24,7 @@ from support.encoding import (
 from support.synthetic import compute_dice, make_fundus_sample
 
 import retina_nets
-from retina_nets.data.decoding import decode_file, limits
+from retina_nets.data.decoding import decode_file, is_image_file, limits
 from retina_nets.data.reading import read_photo, read_photo_and_opacity
 from retina_nets.errors import ImageError
 
@@ -290,3 +290,53 @@ def test_dicom_laterality_and_scale(attributes, laterality, microns_per_pixel):
     image = decode_file(encode_dicom(make_fundus_sample(0)[0], **attributes))
     assert image.laterality == laterality
     assert image.microns_per_pixel == pytest.approx(microns_per_pixel)
+
+
+def test_signed_dicom_is_shifted_to_its_unsigned_range():
+    signed = np.arange(-2048, 2048, dtype=np.int16).reshape(64, 64)
+    actual = decode_file(encode_dicom(signed, "MONOCHROME2", bits=12)).pixels
+    assert np.array_equal(actual.ravel(), np.arange(4096))
+
+
+def test_lossless_ycbcr_dicom_is_converted():
+    rgb = make_fundus_sample(0)[0]
+    ycbcr = np.array(Image.fromarray(rgb).convert("YCbCr"))
+    dicom = encode_dicom(ycbcr, "YBR_FULL", imagecodecs.jpegls_encode(ycbcr), uid.JPEGLSLossless)
+    assert np.abs(read_photo(dicom) - rgb.astype(int)).max() <= 3
+
+
+def test_palette_dicom_has_colors_and_indices():
+    rng = np.random.default_rng(0)
+    indices, palette = rng.integers(256, size=(20, 30)), rng.integers(2**16, size=(256, 3))
+    tables = {}
+    for name, values in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+        tables[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
+        tables[f"{name}PaletteColorLookupTableData"] = values.astype("<u2").tobytes()
+    image = decode_file(encode_dicom(np.uint8(indices), "PALETTE COLOR", **tables))
+    assert np.array_equal(image.pixels, palette[indices])
+    assert np.array_equal(image.palette_indices, indices)
+
+
+@pytest.mark.parametrize("image_format", ["JPEG", "TIFF"])
+def test_cmyk_with_black_ink_matches_pillow(image_format):
+    cmyk = Image.new("CMYK", (16, 16), (20, 120, 200, 90))
+    cmyk.save(buffer := io.BytesIO(), image_format)
+    assert np.abs(read_photo(buffer) - np.asarray(cmyk.convert("RGB"), int)).max() <= 2
+
+
+def test_raw_file_is_refused_although_it_has_a_tiff_preview(tmp_path):
+    (tmp_path / "photo.NEF").write_bytes(encode_tiff(make_fundus_sample(0)[0]))
+    with pytest.raises(ImageError, match=r"photo\.NEF: camera raw"):
+        read_photo(tmp_path / "photo.NEF")
+
+
+def test_image_files_are_recognized_by_suffix_or_content(tmp_path):
+    dicom = encode_dicom(make_fundus_sample(0)[0])
+    files = {"IM0001": dicom, "a.ppm.gz": b"", "b.heic": b"", "DICOMDIR": dicom, "c.txt": b"text"}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    assert [name for name in files if is_image_file(tmp_path / name)] == list(files)[:3]
+
+
+def test_resampling_overshoot_is_clipped():
+    assert read_photo(np.array([[-0.1, 0.5], [0, 1]]))[..., 0].tolist() == [[0, 0.5], [0, 1]]
