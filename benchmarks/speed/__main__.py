@@ -7,7 +7,7 @@ import click
 import cv2
 import torch
 
-from benchmarks.speed import deform_conv, gpu, kernels, networks, photos, workflows
+from benchmarks.speed import deform_conv, gpu, kernels, networks, photos, studies, workflows
 from benchmarks.storage import RESULTS_DIRECTORY, save_rows
 from retina_nets.utils.formatting import format_markdown_table
 
@@ -20,6 +20,7 @@ CPU_SECTIONS = {
     "workflows": workflows.measure_workflows,
     "startup": photos.measure_startup,
     "directories": photos.measure_directories,
+    "studies": studies.measure_studies,
 }
 SECTIONS = CPU_SECTIONS | {"gpu": gpu.measure_gpu}
 
