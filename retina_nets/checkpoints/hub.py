@@ -2,17 +2,17 @@
 
 __lazy_modules__ = ["httpx2", "huggingface_hub"]
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
 import huggingface_hub
 from huggingface_hub import errors
-from torch import Tensor
 
-from retina_nets.checkpoints.config import LIBRARY_NAME, Config
-from retina_nets.checkpoints.local import CONFIG_FILENAME, read_config, serialize_checkpoint
+from retina_nets.checkpoints.config import LIBRARY_NAME
+from retina_nets.checkpoints.writing import SerializedCheckpoint
 from retina_nets.errors import CheckpointError
 from retina_nets.utils.files import PathLike, expand_path
 
@@ -53,8 +53,7 @@ class HubCheckpoint:
 
 def push_checkpoint(
     repo_id: str,
-    config: Config,
-    state: Mapping[str, Tensor],
+    checkpoint: SerializedCheckpoint,
     *,
     private: bool,
     token: str | None,
@@ -66,19 +65,17 @@ def push_checkpoint(
     with _translate_hub_errors(repo_id):
         if "/" not in repo_id:
             repo_id = f"{api.whoami()['name']}/{repo_id}"
-        name = f"hf-hub:{repo_id}" + (f"@{revision}" if revision else "")
-        files = serialize_checkpoint(config, state, name)
         api.create_repo(repo_id, private=private, exist_ok=True)
         repository = api.model_info(repo_id)
         if private and not repository.private:
             raise CheckpointError(
                 f"Hub repository {repo_id} is public: pass private=False to publish to it"
             )
-        _check_replaceable(repository, token)
-        if revision not in (None, "main"):
+        files = _merge_with_repository(checkpoint, repository, revision, token)
+        if revision not in (None, "main"):  # A new branch starts from `main`, which was checked.
             api.create_branch(repo_id, branch=revision, exist_ok=True)
             repository = api.model_info(repo_id, revision=revision)
-            _check_replaceable(repository, token)
+            files = _merge_with_repository(checkpoint, repository, revision, token)
         # With Xet, `upload_folder` may make several commits. `create_commit` always makes one.
         commit = api.create_commit(
             repo_id,
@@ -90,26 +87,31 @@ def push_checkpoint(
     return commit.commit_url
 
 
-def _check_replaceable(repository: huggingface_hub.ModelInfo, token: str | None) -> None:
-    """Raise unless the revision has no model yet, or has a checkpoint of this library."""
-    filenames = {file.rfilename for file in repository.siblings or ()}
-    if filenames <= {".gitattributes", "README.md"}:  # The files of a new repository
-        return
-    message = f"Hub repository {repository.id} has files of another library: use another repo_id"
-    if CONFIG_FILENAME not in filenames:
-        raise CheckpointError(message)
-    path = HubCheckpoint(repository.id, repository.sha, token, None).fetch_file(CONFIG_FILENAME)
-    try:
-        read_config(path)
-    except CheckpointError as error:
-        raise CheckpointError(message) from error
+def _merge_with_repository(
+    checkpoint: SerializedCheckpoint,
+    repository: huggingface_hub.ModelInfo,
+    revision: str | None,
+    token: str | None,
+) -> dict[str, bytes]:
+    return checkpoint.merge_files(
+        f"hf-hub:{repository.id}" + (f"@{revision}" if revision else ""),
+        f"Hub repository {repository.id}",
+        [file.rfilename for file in repository.siblings or ()],
+        HubCheckpoint(repository.id, repository.sha, token, None).fetch_file,
+    )
 
 
 @contextmanager
 def _translate_hub_errors(repo_id: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, errors.HFValidationError, httpx2.HTTPError) as error:
+    except CheckpointError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        httpx2.HTTPError,
+    ) as error:  # The client validates with ValueError.
         raise CheckpointError(f"Hub repository {repo_id}: {_describe_error(error)}") from error
 
 
@@ -121,8 +123,10 @@ def _describe_error(error: BaseException) -> str:
         error = error.__cause__
     if isinstance(error, httpx2.TransportError):
         return "the Hub cannot be reached"
+    if isinstance(error, json.JSONDecodeError):
+        return "the Hub's reply is not JSON: retry later"
     if not isinstance(error, errors.HfHubHTTPError):
-        return str(error)
+        return " ".join(str(error).split())
     status = error.response.status_code
     causes_by_type = {
         errors.GatedRepoError: "it is gated: request access, and pass a token",
@@ -130,6 +134,8 @@ def _describe_error(error: BaseException) -> str:
         errors.RevisionNotFoundError: "it has no such revision",
         errors.RemoteEntryNotFoundError: f"a file is missing: not a {LIBRARY_NAME} model",
     }
-    default = "server error: retry later" if status >= 500 else error.server_message or "rejected"
+    # The server's message distinguishes the causes of one status, such as a storage limit in 403.
+    default = _CAUSES_BY_STATUS.get(status, "rejected")
+    default = "server error: retry later" if status >= 500 else error.server_message or default
     causes = (cause for cls, cause in causes_by_type.items() if isinstance(error, cls))
-    return f"{next(causes, _CAUSES_BY_STATUS.get(status, default))} (HTTP {status})"
+    return f"{next(causes, default)} (HTTP {status})"

@@ -1,4 +1,4 @@
-"""Checkpoints in local directories, including the bundled ones."""
+"""The files of a checkpoint in a local directory, including the bundled ones."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from retina_nets.checkpoints.config import Config
-from retina_nets.checkpoints.model_card import render_model_card
 from retina_nets.errors import CheckpointError
-from retina_nets.utils.files import encode_content, write_files_atomically
 
 CONFIG_FILENAME = "config.json"
 WEIGHTS_FILENAME = "model.safetensors"
@@ -53,34 +51,3 @@ def serialize_tensors(state: Mapping[str, Tensor], metadata: dict[str, str] | No
         for name, tensor in state.items()
     }
     return safetensors.torch.save(copies, metadata)
-
-
-def serialize_checkpoint(
-    config: Config, state: Mapping[str, Tensor], name: str
-) -> dict[str, bytes]:
-    """Return the three files. `name` is the argument of `create_model` that the card shows."""
-    try:
-        config_text = config.to_json()
-    except (TypeError, ValueError) as error:
-        raise CheckpointError(f"The network's arguments must be JSON data: {error}") from error
-    # The configuration is first, since `write_checkpoint` recognizes a directory by it.
-    return {
-        CONFIG_FILENAME: encode_content(config_text),
-        WEIGHTS_FILENAME: serialize_tensors(state),
-        MODEL_CARD_FILENAME: encode_content(render_model_card(config, name)),
-    }
-
-
-def write_checkpoint(directory: Path, config: Config, state: Mapping[str, Tensor]) -> None:
-    """Write a checkpoint. It may replace an earlier checkpoint, but no other file."""
-    is_bundled = directory.resolve().parent == BUNDLED_WEIGHTS_DIRECTORY.resolve()
-    files = serialize_checkpoint(config, state, directory.name if is_bundled else "local-dir:PATH")
-    if existing_files := [name for name in files if (directory / name).exists()]:
-        try:
-            read_config(directory / CONFIG_FILENAME)
-        except CheckpointError as error:
-            raise CheckpointError(
-                f"{directory} contains {existing_files[0]}, but no retina-nets checkpoint. "
-                "Save to another directory."
-            ) from error
-    write_files_atomically({directory / name: content for name, content in files.items()})

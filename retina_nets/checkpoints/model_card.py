@@ -7,22 +7,37 @@ import json
 import huggingface_hub
 
 from retina_nets.checkpoints.config import LIBRARY_NAME, Config
-from retina_nets.checkpoints.metadata import History, Score
+from retina_nets.checkpoints.metadata import History, Run, Score
 from retina_nets.data.datasets import PUBLIC_DATASETS
 from retina_nets.utils.formatting import escape_markdown, format_json, format_markdown_table
 
 _TASK = "image-segmentation"
 _METRICS = "f1", "auc", "sensitivity", "specificity", "accuracy"
-_LIMITATIONS = """\
+_SUBJECTS = {"fundus": "photographs of the retina", "generic": "thin structures in images"}
+_TAGS = {"fundus": ["retina", "fundus", "vessel-segmentation"], "generic": None}
+_LIMITATIONS = {
+    "fundus": """\
 This is research software, not a medical device. Networks of this kind miss the thinnest vessels,
 merge adjacent vessels, lose vessels in blur and glare, and can mark elongated hemorrhages. They
 score lower on cameras that they were not trained on. They are for color and red-free fundus photos,
 not for angiograms, OCT or ultra-widefield images.
-"""
+""",
+    "generic": """\
+This is research software, not a medical device. Images are not resized, so they must have the
+scale of the training images.
+""",
+}
 
 
-def render_model_card(config: Config, name: str) -> str:
-    """Return the card of a checkpoint that `create_model(name)` loads."""
+def render_model_card(config: Config, name: str, is_registered: bool = True) -> str:
+    """Return the card of the checkpoint `name`, which loads by name alone if `is_registered`."""
+    domain = config.preprocessing.domain
+    loading = f"model = retina_nets.create_model({json.dumps(name)})\n"
+    if not is_registered:
+        loading = (
+            "network = ...  # A new instance of the module that was trained\n"
+            f"model = retina_nets.from_pretrained({json.dumps(name)}, network=network)\n"
+        )
     history = config.history or History("")
     settings = {
         "arguments": config.arguments,
@@ -33,13 +48,12 @@ def render_model_card(config: Config, name: str) -> str:
     sections = [
         f"---\n{_create_metadata(config, history).to_yaml()}\n---\n",
         f"# {escape_markdown(config.architecture)}\n",
-        f"Segments photographs of the retina, with {LIBRARY_NAME}. Classes: {classes}.\n",
+        f"Segments {_SUBJECTS[domain]}, with {LIBRARY_NAME}. Classes: {classes}.\n",
         "```python\nimport retina_nets\n",
-        f"model = retina_nets.create_model({json.dumps(name)})\n"
-        'masks = retina_nets.predict(model, "photo.jpg").masks\n```\n',
+        f'{loading}masks = retina_nets.predict(model, "photo.jpg").masks\n```\n',
         *_render_scores(history.scores),
         *_render_training(history),
-        f"## Limitations\n\n{_LIMITATIONS}",
+        f"## Limitations\n\n{_LIMITATIONS[domain]}",
         f"## Network\n\n```json\n{format_json(settings)}```\n",
     ]
     return "\n".join(sections)
@@ -64,10 +78,10 @@ def _create_metadata(config: Config, history: History) -> huggingface_hub.ModelC
     return huggingface_hub.ModelCardData(
         library_name=LIBRARY_NAME,
         pipeline_tag=_TASK,
-        tags=["retina", "fundus", "vessel-segmentation"],
+        tags=_TAGS[config.preprocessing.domain],
         datasets=[dataset.name for dataset in datasets] or None,
+        # The Hub pairs `license_name` with a link. The card lists each data set's terms instead.
         license="other" if datasets else None,
-        license_name="training-data-terms" if datasets else None,
         model_name=config.architecture,
         eval_results=results or None,
     )
@@ -94,10 +108,9 @@ def _render_training(history: History) -> list[str]:
         "## Training\n\nEach run starts from the previous one. `config.json` has the recipes.\n",
         format_markdown_table(["data", "photos", "steps", "device", "CPU seconds"], rows),
         *(
-            f"Run {number} also used model-labelled targets: its starting network labelled the\n"
-            "child classes of photos that had no label for them.\n"
+            f"Run {number} {note}\n"
             for number, run in enumerate(history.runs, start=1)
-            if run.recipe.get("model_labels")
+            for note in _list_run_notes(run)
         ),
         "".join(
             f"- **{dataset.name}**: {dataset.citation} Reported terms: {dataset.terms}.\n"
@@ -105,3 +118,18 @@ def _render_training(history: History) -> list[str]:
             if dataset.name in names
         ),
     ]
+
+
+def _list_run_notes(run: Run) -> list[str]:
+    notes = [f"used the loss function {escape_markdown(run.loss)}."] if run.loss else []
+    if run.model_labelled_classes:
+        classes = escape_markdown(", ".join(run.model_labelled_classes))
+        notes.append(
+            f"also used model-labelled targets: its starting network's output for {classes}."
+        )
+    elif run.recipe.get("model_labels"):
+        notes.append(
+            "also used model-labelled targets: its starting network labelled the\n"
+            "child classes of photos that had no label for them."
+        )
+    return notes

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from retina_nets.checkpoints.config import Config
 from retina_nets.checkpoints.hub import push_checkpoint
-from retina_nets.checkpoints.local import write_checkpoint
 from retina_nets.checkpoints.metadata import History, Run, Score
+from retina_nets.checkpoints.writing import SerializedCheckpoint
 from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.utils.files import PathLike, expand_path
 
@@ -28,6 +28,7 @@ class PretrainedMixin(nn.Module):
     """The checkpoint methods of `SegmentationModel`, which documents the attributes."""
 
     architecture: ClassVar[str]
+    is_registered: ClassVar[bool]
     arguments: dict[str, Any]
 
     def __init__(self) -> None:
@@ -95,17 +96,21 @@ class PretrainedMixin(nn.Module):
         scores = {(s.dataset, s.class_name, s.protocol): s for s in (*history.scores, score)}
         self.set_history(history.runs, list(scores.values()))
 
-    def save_pretrained(self, folder: PathLike) -> None:
-        """Write a checkpoint that `create_model(folder)` loads.
+    def check_restorable(self) -> None:
+        """Raise `CheckpointError` if a checkpoint of this network would not load."""
+        raise NotImplementedError
+
+    def save_pretrained(self, save_directory: PathLike) -> None:
+        """Write a checkpoint that `create_model(save_directory)` loads.
 
         Args:
-            folder: The directory. It may already hold a checkpoint.
+            save_directory: It may already hold a checkpoint. A user's text in `README.md` is kept.
 
         Raises:
-            CheckpointError: `folder` holds another `README.md` or `config.json`, or the
-                network's arguments are not JSON data.
+            CheckpointError: The directory has another program's `config.json` or weights, the
+                network was changed after its construction, or its arguments are not JSON data.
         """
-        write_checkpoint(expand_path(folder), self.config, self._get_checkpoint_state())
+        self._serialize().write(expand_path(save_directory))
 
     def push_to_hub(
         self,
@@ -118,6 +123,8 @@ class PretrainedMixin(nn.Module):
     ) -> str:
         """Upload the weights, the configuration and the model card as one commit.
 
+        Text that a user added to the repository's card is kept.
+
         Args:
             repo_id: `owner/name`. The repository is created if it does not exist.
             private: Create a private repository, and refuse an existing public one.
@@ -129,17 +136,20 @@ class PretrainedMixin(nn.Module):
             The URL of the commit.
 
         Raises:
-            CheckpointError: The Hub reports an error, or the repository has another model.
+            CheckpointError: The Hub reports an error, or as in `save_pretrained`.
         """
         return push_checkpoint(
             repo_id,
-            self.config,
-            self._get_checkpoint_state(),
+            self._serialize(),
             private=private,
             token=token,
             revision=revision,
             message=commit_message,
         )
+
+    def _serialize(self) -> SerializedCheckpoint:
+        self.check_restorable()
+        return SerializedCheckpoint(self.config, self._get_checkpoint_state(), self.is_registered)
 
     def _get_provenance(self) -> _Provenance:
         digest = self.compute_digest()

@@ -61,6 +61,28 @@ def resolve_classes(
     return list(classes), dict(parents)
 
 
+def find_class_sources(
+    names: Sequence[str], trained_names: Sequence[str], trained_parents: Mapping[str, str]
+) -> dict[int, int]:
+    """Return the trained channel that computes each of `names`, by index, where there is one.
+
+    Among equally many classes, a new name in the position of a removed one renames it. A child's
+    output is conditional on its parent's, so it is omitted if the parent is removed.
+    """
+    sources = {}
+    for index, name in enumerate(names):
+        if name in trained_names:
+            sources[index] = trained_names.index(name)
+        elif len(names) == len(trained_names) and trained_names[index] not in names:
+            sources[index] = index
+    kept = {trained_names[source] for source in sources.values()}
+    return {
+        index: source
+        for index, source in sources.items()
+        if trained_parents.get(trained_names[source], trained_names[source]) in kept
+    }
+
+
 def group_by_parent(names: Sequence[str], parents: Mapping[str, str]) -> dict[int, list[int]]:
     """Return the channel indices of each parent's children, by the parent's channel index."""
     children: dict[int, list[int]] = {}

@@ -17,7 +17,7 @@ from retina_nets.data.decoding import DecodedImage
 from retina_nets.data.fov import FieldOfView, find_fov
 from retina_nets.data.geometry import MAX_DIAMETER, FovCrop, crop_to_fov
 from retina_nets.data.reading import get_source_name, read_photo_and_opacity
-from retina_nets.errors import ImageError, RetinaNetsError
+from retina_nets.errors import BlankImageError, ImageError, RetinaNetsError
 from retina_nets.utils.validation import check_boolean, check_range, validate_choice
 
 _NORMALIZATIONS = {
@@ -135,7 +135,13 @@ def _apply_fov_mask(image: ImageArray, mask: Mask) -> FieldOfView:
     try:
         detected = find_fov(image)
     except ImageError:
-        detected = find_fov(image * mask[..., None])
+        try:
+            detected = find_fov(image * mask[..., None])
+        except BlankImageError:
+            # The detector takes fine texture for noise, but the mask states that there is content.
+            if (image[mask] == image[mask][:1]).all():
+                raise
+            return FieldOfView(mask, None)
     if mask.any() and detected.mask[mask].mean() < 0.2:
         raise ImageError("its fov mask lies outside the retina: the mask must be bright inside it")
     return FieldOfView(mask, detected.diameter)

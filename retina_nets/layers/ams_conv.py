@@ -30,6 +30,7 @@ class AMSConv(nn.Module):
         channels: Channels of the input and output.
         dilation: The dilation of the second convolution.
         add_local: Include `a` in the sum, as AMSUnet does. False is MA-DUNet's printed equation.
+        act_layer: Ignored. timm passes it to an `se_layer`.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
 
@@ -51,6 +52,7 @@ class AMSConv(nn.Module):
         dilation: int = 1,
         *,
         add_local: bool = True,
+        act_layer: object = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

@@ -126,6 +126,8 @@ class DualInputMHSA(nn.Module):
 class MHSA(DualInputMHSA):
     """Multi-head self-attention: `DualInputMHSA` with `low = high`, and the same arguments.
 
+    `act_layer` is ignored. timm passes it to an `se_layer`.
+
     Shape:
         (B, channels, H, W), in and out.
 
@@ -142,6 +144,7 @@ class MHSA(DualInputMHSA):
         pool: int = 1,
         window: int | None = None,
         position_logit: PositionLogit = "sum",
+        act_layer: object = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from timm.layers.conv2d_same import Conv2dSame
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from retina_nets.errors import RetinaNetsError
 from retina_nets.layers.conv import Conv2d
@@ -43,6 +44,7 @@ class DeformConv(nn.Module):
         device: The device of the parameters.
         dtype: The dtype of the parameters.
         offset_groups: The number of input channel groups that have their own offsets.
+        act_layer: Ignored. timm passes it to an `se_layer`.
 
     Raises:
         RetinaNetsError: An argument is invalid.
@@ -72,6 +74,7 @@ class DeformConv(nn.Module):
         dtype: torch.dtype | None = None,
         *,
         offset_groups: int = 1,
+        act_layer: object = None,
     ) -> None:
         super().__init__()
         out_channels = in_channels if out_channels is None else out_channels
@@ -121,8 +124,8 @@ class DeformConv(nn.Module):
         """Return a layer with the output, mode and `requires_grad` flags of `conv`.
 
         Raises:
-            RetinaNetsError: `conv` has hooks, or computes something else than `nn.Conv2d` or
-                timm's `Conv2dSame`.
+            RetinaNetsError: `conv` has hooks or parametrizations, or computes something else than
+                `nn.Conv2d` or timm's `Conv2dSame`.
         """
         padding = _get_equivalent_padding(conv)
         names = "in_channels", "out_channels", "kernel_size", "stride", "dilation", "groups"
@@ -193,6 +196,8 @@ def _get_equivalent_padding(conv: nn.Conv2d) -> str | tuple[int, ...]:
         raise RetinaNetsError(f"conv must be an nn.Conv2d, not a {cls.__name__}")
     if has_forward_hooks(conv):
         raise RetinaNetsError(f"this {cls.__name__} has forward hooks, such as those of pruning")
+    if is_parametrized(conv):
+        raise RetinaNetsError(f"this {cls.__name__} has parametrizations: apply them afterwards")
     if cls.__module__.startswith("timm.") and cls is Conv2dSame:
         return "tf_same"
     standard_implementations = nn.Conv2d._conv_forward, Conv2d._conv_forward

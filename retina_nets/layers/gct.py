@@ -21,6 +21,7 @@ class GCT(nn.Module):
         channels: Channels of the input and output.
         window: Gate each square of this size separately. None sums over the entire map.
         eps: ε.
+        act_layer: Ignored. timm passes it to an `se_layer`.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
 
@@ -41,6 +42,7 @@ class GCT(nn.Module):
         window: int | None = None,
         eps: float = 1e-5,
         *,
+        act_layer: object = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

@@ -3,7 +3,7 @@
 from retina_nets.models.base import SegmentationModel
 from retina_nets.models.dt_net import DTNet
 from retina_nets.models.dunet import DUNet
-from retina_nets.models.factory import create_model, list_pretrained
+from retina_nets.models.factory import create_model, from_pretrained, list_pretrained
 from retina_nets.models.ma_dunet import MADUNet
 from retina_nets.models.registry import list_models, register_model
 from retina_nets.models.unet import UNet
@@ -15,6 +15,7 @@ __all__ = [
     "SegmentationModel",
     "UNet",
     "create_model",
+    "from_pretrained",
     "list_models",
     "list_pretrained",
     "register_model",

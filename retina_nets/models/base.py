@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from retina_nets.checkpoints.pretrained import PretrainedMixin
 from retina_nets.data.classes import get_default_class_names, resolve_classes
-from retina_nets.errors import RetinaNetsError
+from retina_nets.errors import CheckpointError, RetinaNetsError
 from retina_nets.models.arguments import bind_arguments
+from retina_nets.models.construction import find_structural_difference, reconstruct_without_memory
 from retina_nets.utils.validation import check_positive
 
 
@@ -31,7 +32,7 @@ class SegmentationModel(PretrainedMixin):
     """
 
     def __init_subclass__(cls) -> None:
-        cls.architecture = cls.__name__  # `register_model` replaces it.
+        cls.architecture, cls.is_registered = cls.__name__, False  # Until `register_model`
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
@@ -57,12 +58,42 @@ class SegmentationModel(PretrainedMixin):
                 `vessel` if there is such a class.
 
         Raises:
-            RetinaNetsError: The names are invalid, or their number differs from `classes`.
+            RetinaNetsError: The names are invalid, their number differs from `classes`, or a
+                trained class would name another channel.
         """
-        class_names, class_parents = resolve_classes(names, parents)
+        class_names, _ = resolve_classes(names, parents)
         if len(class_names) != self.classes:
             raise RetinaNetsError(f"class names {class_names} do not match classes={self.classes}")
-        self.class_names, self.class_parents = class_names, class_parents
+        is_named = self.class_names != get_default_class_names(self.classes)
+        moved = [
+            name
+            for name, previous in zip(class_names, self.class_names, strict=True)
+            if name != previous and name in self.class_names
+        ]
+        if moved and is_named and self.is_trained:
+            raise RetinaNetsError(
+                f"class names {class_names} would give {moved} the outputs of other classes: the "
+                f"weights have {self.class_names}. Use select_classes to reorder the outputs."
+            )
+        self.assign_classes(class_names, parents)
+
+    def assign_classes(
+        self, classes: int | Sequence[str], parents: Mapping[str, str] | None
+    ) -> None:
+        """Set the classes of new weights, whose outputs are unrelated to the current names."""
+        self.class_names, self.class_parents = resolve_classes(classes, parents)
+        self.classes = len(self.class_names)
+
+    def check_restorable(self) -> None:
+        """Raise `CheckpointError` if `create_model` would rebuild another network than this one."""
+        if not self.is_registered:  # Its checkpoints load into an instance that the user builds.
+            return
+        expected = reconstruct_without_memory(type(self), self.arguments)
+        if difference := find_structural_difference(self, expected):
+            raise CheckpointError(
+                f"This {self.architecture} was changed after its construction, so its checkpoint "
+                f"would not load: {difference}. Make the change in the constructor of a subclass."
+            )
 
     @property
     def is_trained(self) -> bool:

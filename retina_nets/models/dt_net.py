@@ -1,6 +1,7 @@
 """DT-Net: deformable convolution and attention, with multi-scale inputs and outputs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -168,13 +169,40 @@ class DTNet(EncoderDecoder):
         """The convolution that computes the logits: `fuse`, or the only one of `heads`."""
         return self.heads[0] if self.fuse is None else self.fuse
 
-    def _create_head(self) -> list[nn.Module]:
+    def _create_head(self) -> None:
         side_levels = self.levels[: len(self.inlets) or 1]
         self.heads = nn.ModuleList(
             nn.Conv2d(level.decoder_channels, self.classes, 1) for level in side_levels
         )
         self.fuse = SideFusion(len(self.heads), self.classes) if len(self.heads) > 1 else None
-        return [self.heads, self.head]
+
+    def _get_head_modules(self) -> list[nn.Module]:
+        return [self.heads] if self.fuse is None else [self.heads, self.fuse]
+
+    def _copy_head(self, previous: list[Any], targets: list[int], sources: list[int]) -> None:
+        old_heads = previous[0]
+        if self.fuse is None:
+            super()._copy_head([old_heads[0]], targets, sources)
+            return
+        old_fuse, side_count = previous[1], len(old_heads)
+        # Axes: fused class, side, the side's class
+        old_fusion = old_fuse.weight.reshape(old_fuse.out_channels, side_count, -1)[sources]
+        fusion = self.fuse.weight.view(self.classes, side_count, self.classes)
+        self.fuse.get_parameter("bias")[targets] = old_fuse.bias[sources]
+        identity = torch.eye(old_fuse.out_channels).to(old_fusion)
+        for side, (head, old_head) in enumerate(zip(self.heads, old_heads, strict=True)):
+            mixing, block = identity[sources], old_fusion[:, side, sources]
+            if len(sources) < old_fuse.out_channels:
+                # The fusion reads removed classes. Both layers are linear, so the head absorbs it.
+                norms = old_fusion[:, side].abs().sum(1).clamp(min=1e-4)
+                mixing, block = old_fusion[:, side] / norms[:, None], norms.diag()
+            fusion[torch.tensor(targets)[:, None], side, targets] = block
+            for new, old in zip(head.parameters(), old_head.parameters(), strict=True):
+                new[targets] = torch.tensordot(mixing, old, dims=1)
+
+    def prune_to_encoder(self, level_count: int) -> None:
+        super().prune_to_encoder(level_count)
+        del self.inlets[level_count - 1 :]
 
     def _get_side_inputs(self, image: Tensor) -> list[list[Tensor]]:
         side_inputs = super()._get_side_inputs(image)
@@ -186,16 +214,24 @@ class DTNet(EncoderDecoder):
     def _get_encoder_modules(self) -> list[nn.Module]:
         return [*super()._get_encoder_modules(), self.inlets]
 
+    def forward(self, image: Tensor) -> Tensor:
+        features = self.forward_features(image)
+        side_logits = self._compute_side_logits(features)
+        return self._fuse_logits(side_logits).contiguous()
+
     def supervised_outputs(self, image: Tensor) -> list[tuple[float, Tensor]]:
         """Return the fused logits, then each decoder level's, all at full resolution."""
-        features = self.forward_features(image)
-        sides = [head(features[level]) for level, head in enumerate(self.heads)]
+        side_logits = self._compute_side_logits(self.forward_features(image))
+        fused = self._fuse_logits(side_logits)
         if self.fuse is None:
-            return [(1.0, sides[0])]
-        sides[1:] = [upsample_to(side, image, 2 << index) for index, side in enumerate(sides[1:])]
-        side_weight = (1 - FUSED_LOSS_WEIGHT) / len(sides)
-        fused = self.fuse(torch.cat(sides, dim=1))
-        return [(FUSED_LOSS_WEIGHT, fused), *((side_weight, side) for side in sides)]
+            return [(1.0, fused)]
+        side_weight = (1 - FUSED_LOSS_WEIGHT) / len(side_logits)
+        return [(FUSED_LOSS_WEIGHT, fused), *((side_weight, side) for side in side_logits)]
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.supervised_outputs(image)[0][1].contiguous()
+    def _compute_side_logits(self, features: list[Tensor]) -> list[Tensor]:
+        """Apply each decoder level's head, and upsample its logits to full resolution."""
+        first, *others = (head(features[level]) for level, head in enumerate(self.heads))
+        return [first, *(upsample_to(side, first, 2 << index) for index, side in enumerate(others))]
+
+    def _fuse_logits(self, side_logits: list[Tensor]) -> Tensor:
+        return side_logits[0] if self.fuse is None else self.fuse(torch.cat(side_logits, dim=1))

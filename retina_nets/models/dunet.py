@@ -20,9 +20,8 @@ from retina_nets.ops.layout import to_channels_last
 class DUNetBase(EncoderDecoder):
     """A network with DUNet's head, which reads the image beside the last decoder output."""
 
-    def _create_head(self) -> list[nn.Module]:
+    def _create_head(self) -> None:
         self.head = nn.Conv2d(self.in_channels + self.levels[0].decoder_channels, self.classes, 1)
-        return [self.head]
 
     def forward(self, image: Tensor) -> Tensor:
         features = self.forward_features(image)[0]

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
-from retina_nets.data.classes import resolve_classes
+from retina_nets.data.classes import find_class_sources, resolve_classes
 from retina_nets.errors import RetinaNetsError
 from retina_nets.layers.conv import create_conv3x3
 from retina_nets.layers.conv_block import ConvBlock, ConvFactory
 from retina_nets.models.base import SegmentationModel
+from retina_nets.models.recomputation import call_with_recomputation
 from retina_nets.models.timm_encoder import TimmEncoder
 from retina_nets.ops.checks import check_nchw_shape
 from retina_nets.ops.layout import to_channels_last
@@ -28,6 +30,18 @@ class FeatureInfo(NamedTuple):
 
     channels: int
     stride: int
+
+
+class FeatureInfoList(list[FeatureInfo]):
+    """A list of `FeatureInfo`, with the accessors of timm's `feature_info`."""
+
+    def channels(self) -> list[int]:
+        """Return the channel count of each map."""
+        return [info.channels for info in self]
+
+    def reduction(self) -> list[int]:
+        """Return the stride of each map."""
+        return [info.stride for info in self]
 
 
 @dataclass(frozen=True)
@@ -120,20 +134,23 @@ class EncoderDecoder(SegmentationModel):
             for index, width in enumerate(widths)
         ]
         self.encoder, self.decoder = nn.ModuleList(), nn.ModuleList()
-        self._is_encoder_frozen = False
+        self._is_encoder_frozen = self.grad_checkpointing = False
 
     @property
-    def feature_info(self) -> list[FeatureInfo]:
+    def feature_info(self) -> FeatureInfoList:
         """The channels and stride of each output of `forward_encoder`."""
-        return [FeatureInfo(level.encoder_channels, 2**level.index) for level in self.levels]
+        return FeatureInfoList(
+            FeatureInfo(level.encoder_channels, 2**level.index) for level in self.levels
+        )
 
     def forward_encoder(self, image: Tensor) -> list[Tensor]:
         """Return the output of each encoder stage, from full resolution down."""
         check_nchw_shape("input", image, self.in_channels)
         image = to_channels_last(image)
         features: list[Tensor] = []
-        for stage, side_inputs in zip(self.encoder, self._get_side_inputs(image), strict=True):
-            features.append(stage(max_pool(features[-1]) if features else image, *side_inputs))
+        for stage, side_inputs in zip(self.encoder, self._get_side_inputs(image), strict=False):
+            x = max_pool(features[-1]) if features else image
+            features.append(self._call_block(stage, x, *side_inputs))
         return features
 
     def forward_features(self, image: Tensor) -> list[Tensor]:
@@ -142,9 +159,13 @@ class EncoderDecoder(SegmentationModel):
         x = skips.pop()
         features: list[Tensor] = []
         for block in list(self.decoder)[::-1]:
-            x = block(skips.pop(), x)
+            x = self._call_block(block, skips.pop(), x)
             features.insert(0, x)
         return features or [x]
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        """Recompute each level's activations in the backward pass, instead of storing them."""
+        self.grad_checkpointing = enable
 
     def reset_head(
         self, classes: int | Sequence[str] = 1, parents: Mapping[str, str] | None = None
@@ -155,13 +176,40 @@ class EncoderDecoder(SegmentationModel):
             classes: The number of classes, or their names.
             parents: As in `set_classes`.
         """
-        class_names, class_parents = resolve_classes(classes, parents)
-        self.classes = len(class_names)
+        self.assign_classes(classes, parents)
         self.arguments["classes"] = self.classes
-        self.set_classes(class_names, class_parents)
         parameter = next(self.parameters())
-        for module in self._create_head():
+        self._create_head()
+        for module in self._get_head_modules():
             module.to(parameter.device, parameter.dtype).train(self.training)
+
+    def select_classes(self, names: Sequence[str]) -> None:
+        """Replace the head by one for `names`, in which each current class keeps its output.
+
+        A new class gets random weights, and so does a class whose parent is not in `names`. If the
+        number of classes stays the same, a new name in the position of a removed one renames it.
+        """
+        names, default_parents = resolve_classes(names)
+        sources = find_class_sources(names, self.class_names, self.class_parents)
+        parents = {c: p for c, p in self.class_parents.items() if c in names and p in names}
+        if any(name not in self.class_names for name in default_parents.keys() - parents.keys()):
+            parents = default_parents | parents
+        if len(names) == self.classes and sources == {index: index for index in range(len(names))}:
+            self.assign_classes(names, parents)
+            return
+        previous_head = self._get_head_modules()
+        self.reset_head(names, parents)
+        if sources:
+            with torch.no_grad():
+                self._copy_head(previous_head, list(sources), list(sources.values()))
+
+    def prune_to_encoder(self, level_count: int) -> None:
+        """Delete the decoder, the head, and all but the first `level_count` encoder stages."""
+        removed = {self.decoder, *self._get_head_modules()}
+        for name, child in list(self.named_children()):
+            if child in removed:
+                delattr(self, name)
+        del self.encoder[level_count:]
 
     def freeze_encoder(self) -> None:
         """Freeze the parameters and BatchNorm statistics of the encoder and the timm backbone."""
@@ -182,13 +230,30 @@ class EncoderDecoder(SegmentationModel):
         for module in self._get_encoder_modules():
             module.requires_grad_(not is_frozen).train(self.training and not is_frozen)
 
-    def _create_head(self) -> list[nn.Module]:
-        """Assign the modules that depend on `classes`, and return them."""
+    def _create_head(self) -> None:
+        """Assign the modules that depend on `classes`."""
         raise NotImplementedError
+
+    def _get_head_modules(self) -> list[nn.Module]:
+        """Return the children that depend on `classes`."""
+        return [self.head]
+
+    def _copy_head(self, previous: list[nn.Module], targets: list[int], sources: list[int]) -> None:
+        """Give each channel in `targets` the output of the `previous` head's channel `sources`."""
+        for new, old in zip(self.head.parameters(), previous[0].parameters(), strict=True):
+            new[targets] = old[sources]
+
+    def _call_block(self, block: nn.Module, *inputs: Tensor) -> Any:
+        if self.grad_checkpointing and torch.is_grad_enabled():
+            return call_with_recomputation(block, *inputs)
+        return block(*inputs)
 
     def _get_side_inputs(self, image: Tensor) -> list[list[Tensor]]:
         """Return each stage's inputs other than the output of the previous stage."""
-        return self.backbone(image) if self.backbone else [[] for _ in self.levels]
+        if self.backbone is None:
+            return [[] for _ in self.levels]
+        side_inputs: list[list[Tensor]] = self._call_block(self.backbone, image)
+        return side_inputs
 
     def _get_encoder_modules(self) -> list[nn.Module]:
         return [self.encoder, self.backbone] if self.backbone else [self.encoder]

@@ -14,7 +14,7 @@ from retina_nets.ops.windows import divide_ceil
 from retina_nets.utils.modules import evaluation_mode
 
 _SIZE_MULTIPLE = 32  # The largest stride of common encoders
-_METADATA = "preprocessing", "class_names", "class_parents", "seen_photos"
+_METADATA = "preprocessing", "class_names", "class_parents", "seen_photos", "_provenance"
 
 
 class ExternalModel(SegmentationModel):
@@ -49,7 +49,7 @@ class ExternalModel(SegmentationModel):
         return True
 
     def export_metadata(self) -> None:
-        """Store the preprocessing, the classes and the seen photos as attributes of the network."""
+        """Store the preprocessing, the classes, the seen photos and the history in the network."""
         for name in _METADATA:
             setattr(self.network, name, getattr(self, name))
 

@@ -50,9 +50,8 @@ class UNet(EncoderDecoder):
         self.decoder.extend(DecoderBlock(level) for level in self.levels[:-1])
         self._create_head()
 
-    def _create_head(self) -> list[nn.Module]:
+    def _create_head(self) -> None:
         self.head = nn.Conv2d(self.levels[0].decoder_channels, self.classes, 1)
-        return [self.head]
 
     def forward(self, image: Tensor) -> Tensor:
         logits: Tensor = self.head(self.forward_features(image)[0])

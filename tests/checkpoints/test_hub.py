@@ -26,7 +26,7 @@ import sys, torch, retina_nets, safetensors.torch
 torch.manual_seed(0)
 x, outputs = torch.randn(1, 3, 40, 33), {}
 for name in sys.argv[1:]:
-    model = retina_nets.create_model(f"hf-hub:owner/{name}")
+    model = retina_nets.from_pretrained(f"owner/{name}")
     outputs[name] = model(x)
     print(model.preprocessing)
 safetensors.torch.save_file(outputs, "outputs.safetensors")
@@ -121,12 +121,40 @@ for name in ("foreign", "public", "new"):
         print(error)
 """
     lines = hub.run_python("-c", program).splitlines()
-    for line, cause in zip(lines, ["another library", "is public", "JSON data"], strict=True):
+    for line, cause in zip(
+        lines, ["not from a retina-nets checkpoint", "is public", "JSON data"], strict=True
+    ):
         assert cause in line
     assert {name: len(r.commits) for name, r in hub.repositories.items()} == {
         "owner/foreign": 1,
         "owner/public": 1,
     }
+
+
+def test_push_keeps_user_text_and_reports_each_cause_of_rejection(hub):
+    cards = {
+        "notes": b"---\nlicense: mit\n---\n# Notes on our camera\n",
+        "full": b"",
+        "invalid": b"---\nlicense_name: ours\n---\n",
+        "gateway": b"gateway_error",
+    }
+    for name, card in cards.items():
+        commits = {"1" * 40: {"README.md": card}}
+        hub.repositories[f"owner/{name}"] = Repository(True, commits, {"main": "1" * 40})
+    program = """
+import sys, retina_nets
+for architecture, name in [("dunet", "notes"), *(("unet", name) for name in sys.argv[1:])]:
+    try:
+        retina_nets.create_model(architecture).push_to_hub(f"owner/{name}")
+    except retina_nets.errors.CheckpointError as error:
+        print(error)
+"""
+    lines = hub.run_python("-c", program, *cards).splitlines()
+    causes = "storage limit reached (HTTP 403)", '"license_link" is required', "retry later"
+    assert all(line.endswith(cause) for line, cause in zip(lines, causes, strict=True)), lines
+    card = [*hub.repositories["owner/notes"].commits.values()][-1]["README.md"].decode()
+    assert [card.count(text) for text in ("license: mit", "our camera", "# unet")] == [1, 1, 1]
+    assert "dunet" not in card
 
 
 def test_no_network(hub):

@@ -1,6 +1,7 @@
 """Saving and loading, and the bundled weights."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,12 @@ from support.synthetic import (
 import retina_nets
 from retina_nets import GCT, AMSConv, DeformConv, DualInputMHSA, RetinaNetsError
 from retina_nets.checkpoints.local import BUNDLED_WEIGHTS_DIRECTORY
-from retina_nets.checkpoints.metadata import Score
+from retina_nets.checkpoints.metadata import Run, Score
 from retina_nets.checkpoints.model_card import render_model_card
 from retina_nets.data.preprocessing import Preprocessing
+from retina_nets.utils.generated_text import merge_generated_text
+
+FIXTURE_DIRECTORY = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture
@@ -50,18 +54,44 @@ def test_round_trip_keeps_everything(tmp_path):
     assert loaded.config.history.scores[0].metrics == {"f1": 0.5}
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["unet", "dunet", "ma_dunet", "dt_net"])
-def test_format_1_migrates_with_its_history(name, tmp_path):
-    directory = Path(__file__).parents[1] / "fixtures" / "format_1" / name
-    network, expected = (
-        retina_nets.create_model(directory),
-        load_file(directory / "expected.safetensors"),
-    )
+def test_released_format_migrates_with_its_history(name, version, tmp_path):
+    directory = FIXTURE_DIRECTORY / f"format_{version}" / name
+    network = retina_nets.create_model(directory)
+    expected = load_file(directory / "expected.safetensors")
     torch.testing.assert_close(network(expected["input"]), expected["logits"])
     assert network.config.history.scores == [Score("custom", "made up", {"f1": 0.5})]
+    assert len(network.config.history.runs) == version - 1
+    assert (network.preprocessing.domain, network.preprocessing.remove_glare) == ("fundus", True)
     network.save_pretrained(tmp_path)
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
     assert retina_nets.create_model(tmp_path).config == network.config
+
+
+@pytest.mark.parametrize("settings", [{"domain": "generic"}, {"remove_glare": False}])
+def test_domain_and_glare_removal_are_stored_and_hashed(tmp_path, settings):
+    network = retina_nets.UNet(widths=[4])
+    digest = network.compute_digest()
+    network.preprocessing = Preprocessing("log_contrast", **settings)
+    network.save_pretrained(tmp_path)
+    assert retina_nets.create_model(tmp_path).preprocessing == network.preprocessing
+    assert network.compute_digest() != digest
+
+
+def test_quality_calibration_is_valid_only_for_its_weights(tmp_path):
+    network = retina_nets.UNet(widths=[4])
+    digest, network.quality_calibration = network.compute_digest(), {"slope": 2}
+    network.add_score(Score("custom", "example", {"f1": 0.5}))
+    network.save_pretrained(tmp_path)
+    loaded = retina_nets.create_model(tmp_path)
+    assert (loaded.quality_calibration, loaded.compute_digest()) == ({"slope": 2.0}, digest)
+    loaded.head.bias.data += 1
+    assert loaded.quality_calibration is None
+    loaded.set_history([], [])
+    assert loaded.config.quality_calibration is None
+    edit_config(tmp_path, preprocessing={"method": "clahe"})
+    assert retina_nets.create_model(tmp_path).quality_calibration is None
 
 
 def test_pretrained_false_keeps_only_the_architecture():
@@ -73,10 +103,12 @@ def test_pretrained_false_keeps_only_the_architecture():
 def test_modified_model_has_no_history(tmp_path, change):
     network = retina_nets.create_model("dunet.drive")
     assert network.config.history.scores
+    assert network.name == "dunet.drive"
     if change == "weights":
         network.head.bias.data += 1
     else:
         network.preprocessing = Preprocessing("clahe")
+    assert network.name == "dunet"
     network.save_pretrained(tmp_path)
     assert retina_nets.create_model(tmp_path).config.history is None
     assert len(retina_nets.create_model(tmp_path).seen_photos) == 20
@@ -89,7 +121,7 @@ def test_modified_model_has_no_history(tmp_path, change):
         ({"format_version": 4}, "format version 4.*upgrade"),
         ({"class_names": ["../x"]}, "class names"),
         ({"library": "timm"}, "not a retina-nets checkpoint"),
-        ({"architecture": "os.system"}, "Unknown model"),
+        ({"architecture": "os.system"}, "'os.system' is not registered"),
         ({"arguments": {"classes": 2}}, "has shape"),
         ({"arguments": {"widths": [10**6] * 5}}, "has shape"),
         ({"arguments": {"widths": [8] * 10**5}}, "number of widths"),
@@ -138,11 +170,50 @@ def test_failed_save_preserves_the_checkpoint(checkpoint, monkeypatch):
     assert {path.name: path.read_bytes() for path in checkpoint.iterdir()} == before
 
 
-def test_save_preserves_a_foreign_readme(tmp_path):
-    (tmp_path / "README.md").write_text("mine")
-    with pytest.raises(RetinaNetsError, match="another directory"):
+@pytest.mark.parametrize(
+    ("filename", "content"),
+    [
+        ("config.json", b'{"model_type": "bert"}'),
+        ("model.safetensors", b"0"),
+        ("README.md", b"\xff"),
+    ],
+)
+def test_save_refuses_to_replace_a_foreign_file(tmp_path, filename, content):
+    (tmp_path / filename).write_bytes(content)
+    with pytest.raises(RetinaNetsError, match=f"{filename}.*another directory"):
         retina_nets.UNet().save_pretrained(tmp_path)
-    assert (tmp_path / "README.md").read_text() == "mine"
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {filename: content}
+
+
+@pytest.mark.parametrize("origin", ["user", "released", "current"])
+def test_save_keeps_user_text_and_updates_the_scores(tmp_path, origin):
+    fixture, card_path = FIXTURE_DIRECTORY / "format_2" / "dt_net", tmp_path / "README.md"
+    if origin == "released":
+        shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
+    elif origin == "current":
+        retina_nets.create_model(fixture).save_pretrained(tmp_path)
+    with card_path.open("a", encoding="utf-8") as file:
+        file.write("\nEthics approval № 114.\n")
+    network = retina_nets.create_model(fixture)
+    for f1 in (0.625, 0.75):
+        network.add_score(Score("custom", "made up", {"f1": f1}))
+        network.save_pretrained(tmp_path)
+    card = ModelCard.load(card_path)
+    counts = [card.text.count(text) for text in ("approval № 114.", "0.7500", "0.6250", "0.5000")]
+    assert counts == [1, 1, 0, 0]
+    assert card.text.count("## Network") == card.text.count('"preprocessing"') == 1
+    assert [result.metric_value for result in card.data.eval_results] == [0.75]
+
+
+def test_card_describes_the_domain_and_the_runs():
+    network = retina_nets.UNet()
+    network.preprocessing = Preprocessing(domain="generic")
+    run = Run({}, ["custom"], 1, 1, 1.0, loss="<lambda>", model_labelled_classes=["optic_disc"])
+    network.set_history([run], [])
+    card = render_model_card(network.config, "name")
+    assert "fundus" not in card
+    assert r"Run 1 used the loss function \<lambda\>." in card
+    assert "model-labelled targets: its starting network's output for optic_disc." in card
 
 
 def test_card_escapes_user_text():
@@ -155,7 +226,7 @@ def test_card_metadata():
     network = retina_nets.create_model("dunet.drive")
     metadata = ModelCard(render_model_card(network.config, "name")).data
     assert (metadata.datasets, metadata.pipeline_tag) == (["DRIVE"], "image-segmentation")
-    assert metadata.license == "other"
+    assert (metadata.license, metadata.license_name) == ("other", metadata.license_link)
     expected_f1 = network.config.history.scores[0].metrics["f1"]
     assert metadata.eval_results[0].metric_value == pytest.approx(expected_f1, abs=1e-4)
 
@@ -182,9 +253,8 @@ def test_bundled_weights(name, photo, reference_prediction):
     network = retina_nets.create_model(name)
     assert network.config.history.runs
     assert network.config.history.scores
-    assert (BUNDLED_WEIGHTS_DIRECTORY / name / "README.md").read_text("utf-8") == render_model_card(
-        network.config, name
-    )
+    expected_card = merge_generated_text(render_model_card(network.config, name))
+    assert (BUNDLED_WEIGHTS_DIRECTORY / name / "README.md").read_text("utf-8") == expected_card
     predictions = []
     for layer in network.modules():
         if isinstance(layer, DeformConv):

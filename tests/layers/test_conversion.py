@@ -7,9 +7,10 @@ import segmentation_models_pytorch as smp
 import timm
 import torch
 import torchvision
-from timm.layers import Conv2dSame, StdConv2d
+from timm.layers import CondConv2d, Conv2dSame, StdConv2d
 from torch import nn
 from torch.nn.utils import prune
+from torch.nn.utils.parametrizations import spectral_norm
 
 from retina_nets import (
     GCT,
@@ -71,6 +72,8 @@ def test_conversion_keeps_output_mode_and_requires_grad(name, modulated):
         (lambda: StdConv2d(4, 4, 3), "StdConv2d overrides"),
         (lambda: nn.Conv2d(4, 4, 3, padding_mode="reflect"), "'reflect'"),
         (lambda: prune.identity(nn.Conv2d(4, 4, 3), "weight"), "hooks"),
+        (lambda: nn.LazyConv2d(4, 3), "hooks"),
+        (lambda: spectral_norm(nn.Conv2d(4, 4, 3)), "parametrizations"),
     ],
 )
 def test_unsupported_convolution_leaves_the_network_unchanged(create_conv, cause):
@@ -84,6 +87,46 @@ def test_shared_convolution_stays_shared():
     conv = nn.Conv2d(4, 4, 3)
     network = convert_to_deformable(nn.Sequential(conv, conv))
     assert network[0] is network[1] is not conv
+
+
+@pytest.mark.parametrize("modulated", [False, True])
+def test_tied_parameters_stay_tied(modulated):
+    network = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3, dilation=2))
+    network[1].weight, network[1].bias = network[0].weight, network[0].bias
+    expected = network(x := torch.randn(1, 4, 9, 9))
+    convert_to_deformable(network, modulated)
+    assert network[0].weight is network[1].weight
+    assert network[0].bias is network[1].bias
+    torch.testing.assert_close(network(x), expected)
+
+
+def test_weight_tied_to_a_transposed_convolution_is_kept_or_refused():
+    network = nn.Sequential(nn.Conv2d(4, 4, 3), nn.ConvTranspose2d(4, 4, 3))
+    network[1].weight = network[0].weight
+    with pytest.raises(RetinaNetsError, match=r"'0'.*tied"):
+        convert_to_deformable(network)
+    with pytest.warns(UserWarning, match="ConvTranspose2d"):
+        convert_to_deformable(network, modulated=False)
+    assert (type(network[0]), network[0].weight) == (DeformConv, network[1].weight)
+
+
+def test_skipped_convolutions_are_reported():
+    skipped = nn.ConvTranspose2d(4, 4, 2), nn.Conv3d(4, 4, 3), CondConv2d(4, 4), AMSConv(4)
+    others = nn.Conv2d(4, 4, 1), nn.MaxPool2d(3), nn.Linear(4, 4), nn.LazyLinear(4), GCT(4)
+    with pytest.warns(UserWarning, match="is converted") as records:
+        convert_to_deformable(nn.Sequential(*skipped, *others))
+    assert str(records[0].message).endswith(
+        "not 0 (ConvTranspose2d), 1 (Conv3d), 2 (CondConv2d), 3 (AMSConv)"
+    )
+
+
+@pytest.mark.parametrize("layer_type", [AMSConv, GCT, MHSA, DeformConv])
+def test_layer_as_timm_se_layer(layer_type):
+    network = timm.create_model("test_efficientnet", se_layer=layer_type)
+    layer = network.blocks[3][0].se
+    network(torch.randn(2, 3, 32, 32)).sum().backward()
+    assert isinstance(layer, layer_type)
+    assert all(parameter.grad is not None for parameter in layer.parameters())
 
 
 @pytest.mark.parametrize("layer_type", [AMSConv, GCT, MHSA, DeformConv, ModulatedDeformConv])

@@ -87,6 +87,7 @@ class TestContract:
             [p.grad for p in model_copy.parameters()], [p.grad for p in network.parameters()]
         )
 
+    @pytest.mark.slow
     def test_torch_export(self, name):
         network = create_perturbed_model(name)
         for x in map(torch.randn, SIZES):

@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         repository = r"([^/]+/[^/]+)"
         routes = {
             "/api/repos/create": self.create_repository,
-            "/api/validate-yaml": lambda: self.send_reply({}),
+            "/api/validate-yaml": self.validate_card,
             f"/api/models/{repository}/branch/(.+)": self.create_branch,
             f"/api/models/{repository}/preupload/.+": self.list_upload_modes,
             f"/api/models/{repository}/commit/(.+)": self.create_commit,
@@ -58,6 +58,15 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(data)
+
+    def validate_card(self):
+        """Apply the documented rule that `license_name` and `license_link` occur together."""
+        card = json.loads(self.body)["content"]
+        if "gateway_error" in card:
+            return self.send_reply(b"<html>Bad Gateway</html>", 502)
+        if ("\nlicense_name:" in card) != ("\nlicense_link:" in card):
+            return self.send_reply({"errors": [{"message": '"license_link" is required'}]}, 400)
+        return self.send_reply({})
 
     def create_repository(self):
         request = json.loads(self.body)
@@ -91,12 +100,14 @@ class Handler(BaseHTTPRequestHandler):
             }
         )
 
-    def list_upload_targets(self, _name):
+    def list_upload_targets(self, name):
+        if name == "owner/full":
+            return self.send_reply({"error": "Private repository storage limit reached"}, 403)
         objects = [
             item | {"actions": {"upload": {"href": f"{self.server.url}/blobs/{item['oid']}"}}}
             for item in json.loads(self.body)["objects"]
         ]
-        self.send_reply({"transfer": "basic", "objects": objects})
+        return self.send_reply({"transfer": "basic", "objects": objects})
 
     def store_blob(self, digest):
         self.server.blobs[digest] = self.body
