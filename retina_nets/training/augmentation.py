@@ -27,7 +27,7 @@ def augment_image(
         partial(_add_central_reflex, vessels),
     )
     transforms = [transform for transform in lesion_transforms if rng.random() < settings.lesions]
-    if settings.artifacts:  # Unused draws would change the patches of recipes without artifacts.
+    if settings.artifacts:  # Otherwise, skip the draws to preserve the RNG sequence.
         artifact_transforms: tuple[Transform, ...] = (
             partial(_add_wide_reflex, vessels),
             partial(_add_rim_ring, crop.fov_mask),

@@ -2,19 +2,23 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from retina_nets.data.datasets import DatasetLike, Split, VesselDataset, resolve_dataset
+from retina_nets.data.datasets import Split, VesselDataset
+from retina_nets.data.datasets.adapter import DataSource, get_single_dataset, list_datasets
 from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.evaluation import Report, evaluate
 from retina_nets.evaluation.scores import ClassResult, Scores
+from retina_nets.models import create_model
 from retina_nets.training.examples import ExampleRequest, load_examples
+from retina_nets.training.objective import LossFunction
 from retina_nets.training.recipe import Recipe, load_recipe
 from retina_nets.training.splits import group_related_photos
-from retina_nets.training.train import train
+from retina_nets.training.train import Callback, train
 from retina_nets.utils.distributed import ProcessGroup
 from retina_nets.utils.files import PathLike, expand_path
 from retina_nets.utils.validation import check_positive, check_range
@@ -22,12 +26,14 @@ from retina_nets.utils.validation import check_positive, check_range
 
 def cross_validate(
     model: PathLike | nn.Module,
-    data: DatasetLike,
+    data: DataSource,
     output_directory: PathLike,
     recipe: Recipe | PathLike = "default",
     fold_count: int | None = 5,
     *,
     split: Split = "train",
+    loss: LossFunction | None = None,
+    callbacks: Sequence[Callback] = (),
     resume: bool = False,
     device: str | torch.device | None = None,
     workers: int | None = None,
@@ -41,7 +47,7 @@ def cross_validate(
 
     Args:
         model: As in `train`. A module is copied for each fold.
-        data: A data set, a `Subset` of one, or its directory.
+        data: One directory, or one torch `Dataset` as in `train`.
         output_directory: Receives the report, and each run as `fold_<number>`.
         recipe: As in `train`, like the remaining arguments. Its seed also assigns the folds.
         fold_count: The number of folds. None, or the number of photos, leaves one subject out.
@@ -54,15 +60,24 @@ def cross_validate(
         RetinaNetsError: There are fewer subjects than folds, or as in `train`.
     """
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    dataset = resolve_dataset(data, split, None, recipe.training_photos, recipe.label_values)
+    class_names = recipe.classes or getattr(model, "class_names", None)
+    dataset = get_single_dataset(
+        list_datasets(data, split, None, recipe.training_photos, recipe.label_values, class_names)
+    )
     directory, reports = expand_path(output_directory), []
-    folds = assign_folds(dataset, fold_count, recipe.seed)
+    initial = (
+        model if isinstance(model, nn.Module) else create_model(model, recipe.pretrained or None)
+    )
+    preprocessing = recipe.preprocessing or getattr(initial, "preprocessing", Preprocessing())
+    folds = assign_folds(dataset, fold_count, recipe.seed, preprocessing)
     for number, fold in enumerate(folds, start=1):
         network = train(
             copy.deepcopy(model),
             dataset.select_samples(index for index in range(len(dataset)) if index not in fold),
             directory / f"fold_{number}",
             recipe,
+            loss=loss,
+            callbacks=callbacks,
             resume=resume,
             device=device,
             workers=workers,
@@ -76,10 +91,12 @@ def cross_validate(
     return report
 
 
-def assign_folds(dataset: VesselDataset, fold_count: int | None, seed: int) -> list[list[int]]:
+def assign_folds(
+    dataset: VesselDataset, fold_count: int | None, seed: int, preprocessing: Preprocessing
+) -> list[list[int]]:
     """Return the sample indices of each fold. Related photos share a fold."""
     requests = [ExampleRequest(paths) for paths in dataset.files]
-    examples = load_examples(requests, Preprocessing(), dataset.class_names, {})
+    examples = load_examples(requests, preprocessing, dataset.class_names, {})
     members = defaultdict(list)
     for index, group in enumerate(group_related_photos(dataset.files, examples)):
         members[group].append(index)

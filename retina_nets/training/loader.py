@@ -1,6 +1,5 @@
 """The trainer's `DataLoader`."""
 
-import multiprocessing
 import os
 from collections.abc import Generator, Iterable
 
@@ -11,11 +10,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from retina_nets.training.patches import create_patch
 from retina_nets.training.sampler import STREAM_COUNT, PatchSampler
+from retina_nets.utils.devices import IS_FORK_SAFE
 from retina_nets.utils.threads import use_opencv_threads
-
-# Forked workers share the examples' memory map, and do not import the user's script again.
-_CAN_FORK = "fork" in multiprocessing.get_all_start_methods()
-
 
 type Batch = tuple[Tensor, ...]  # The arguments of `Objective.forward`
 
@@ -40,9 +36,13 @@ class _BatchDataset(Dataset[Batch]):
 
 
 def choose_worker_count(device: torch.device) -> int:
-    """Return 0 on the CPU, whose cores the network uses, and else a divisor of `STREAM_COUNT`."""
+    """Return a divisor of `STREAM_COUNT`, or 0 on the CPU, whose cores the network uses.
+
+    It is also 0 where workers are spawned: each would copy the examples, and import the user's
+    script again.
+    """
     free_cores = (os.process_cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1
-    if device.type == "cpu" or free_cores < 1 or not _CAN_FORK:
+    if device.type == "cpu" or free_cores < 1 or not IS_FORK_SAFE:
         return 0
     return max(n for n in range(1, min(free_cores, STREAM_COUNT) + 1) if STREAM_COUNT % n == 0)
 
@@ -60,7 +60,7 @@ def iterate_batches(
         sampler=keys,
         num_workers=worker_count,
         pin_memory=device.type == "cuda",
-        multiprocessing_context="fork" if worker_count and _CAN_FORK else None,
+        multiprocessing_context=("fork" if IS_FORK_SAFE else "spawn") if worker_count else None,
         generator=torch.Generator(),  # Otherwise, starting would advance torch's global generator.
     )
     with use_opencv_threads(1):  # OpenCV's thread pool does not survive a fork.

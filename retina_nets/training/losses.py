@@ -82,7 +82,7 @@ class VesselLoss:
         return self._sum_terms(*_validate_arguments(logits, target, counted), None)
 
     def compute_per_class(self, logits: Tensor, target: Tensor, counted: Tensor) -> Tensor:
-        """Return the loss of each channel. No value is checked, so the device is not awaited."""
+        """Return the loss of each channel. Unchecked values avoid a device synchronization."""
         return self._sum_terms(logits.float(), target, counted, (0, 2, 3))
 
     def _sum_terms(self, logits: Tensor, target: Tensor, weight: Tensor, dims: Dims) -> Tensor:

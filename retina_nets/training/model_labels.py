@@ -1,38 +1,62 @@
-"""Model-labelled targets for child classes, such as arteries, that a photo has no label for."""
+"""Model-labelled targets: the starting network's output, for classes that have no label."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray
-from retina_nets.data.classes import group_by_parent
+from retina_nets.data.classes import VESSEL
+from retina_nets.data.datasets import VesselDataset
 from retina_nets.data.geometry import FovCrop
+from retina_nets.errors import TrainingError
 from retina_nets.inference.predictor import Predictor
+from retina_nets.training.recipe import Recipe
 
-_MIN_CONFIDENCE = 0.8
+
+class Teacher(NamedTuple):
+    """The starting network, and the classes that it may label in one data set."""
+
+    predictor: Predictor
+    class_names: Sequence[str]
+
+    def predict_targets(self, crop: FovCrop, unlabelled: Sequence[str]) -> dict[str, ImageArray]:
+        """Return the sigmoid output, from 0 to 255, for each of its classes in `unlabelled`."""
+        if not (names := [name for name in unlabelled if name in self.class_names]):
+            return {}
+        planes = np.rint(255 * self.predictor.predict_sigmoids(crop)).astype(np.uint8)
+        return {name: planes[self.predictor.model.class_names.index(name)] for name in names}
 
 
-def add_model_labels(targets: ImageArray, crop: FovCrop, teacher: Predictor) -> None:
-    """Fill in the `targets` of each group of sibling classes that has no loss weight.
+def list_teacher_classes(
+    datasets: Sequence[VesselDataset],
+    recipe: Recipe,
+    class_names: Sequence[str],
+    class_parents: Mapping[str, str],
+    trained_classes: Sequence[str],
+) -> list[list[str]]:
+    """Return, for each set, the classes whose missing labels the starting network supplies.
 
-    A new target is binary. It has weight on the parent's pixels where `teacher` is confident.
-    Those pixels come from the parent's label if there is one, and otherwise from `teacher`.
+    Those are the trained classes that no set labels, and all classes for a set in `model_labels`.
     """
-    is_labelled = targets[:, crop.fov_mask, 1].any(1)
-    families = group_by_parent(teacher.model.class_names, teacher.model.class_parents)
-    unlabelled = [
-        (parent, children)
-        for parent, children in families.items()
-        if not is_labelled[children].any()
+    if recipe.model_labels and not set(class_names) <= set(trained_classes):
+        raise TrainingError(
+            "model_labels requires a network that is trained on all classes of the run. The run "
+            f"has the classes {class_names}, and the network is trained on {trained_classes}."
+        )
+    supervised: set[str] = set()
+    for dataset in datasets:
+        settings = recipe.get_target_settings(dataset)
+        names = settings.list_derived_parents(dataset.class_names, class_parents)
+        supervised |= names.union(dataset.class_names) - (
+            {VESSEL} if settings.ignore_vessels else set()
+        )
+    preserved = [
+        name
+        for name in class_names
+        if recipe.preserve_classes and name in trained_classes and name not in supervised
     ]
-    if not unlabelled:
-        return
-    sigmoids = teacher.predict_sigmoids(crop)
-    for parent, children in unlabelled:
-        coverage = targets[parent, ..., 0]
-        if not is_labelled[parent]:
-            coverage = np.rint(255 * sigmoids[parent]) * crop.fov_mask
-        probabilities = sigmoids[children]
-        if len(children) > 1:
-            probabilities /= probabilities.sum(0) + 1e-12
-        is_confident = np.maximum(probabilities, 1 - probabilities) > _MIN_CONFIDENCE
-        targets[children, ..., 0] = 255 * (probabilities > 0.5)
-        targets[children, ..., 1] = coverage * is_confident
+    return [
+        list(class_names) if set(dataset.aliases) & set(recipe.model_labels) else preserved
+        for dataset in datasets
+    ]

@@ -10,11 +10,13 @@ from torch.utils.data import Dataset, get_worker_info
 
 from retina_nets.data.arrays import ImageArray
 from retina_nets.data.classes import match_class_names, resolve_classes
-from retina_nets.data.datasets import DatasetLike, resolve_dataset
+from retina_nets.data.datasets.adapter import DataSource, list_datasets
 from retina_nets.data.preprocessing import Preprocessing, to_chw_tensor
-from retina_nets.training.examples import ExampleRequest, load_examples
-from retina_nets.training.recipe import Augmentation
+from retina_nets.training.examples import load_examples
+from retina_nets.training.recipe import Augmentation, Recipe
 from retina_nets.training.sampler import PatchSampler
+from retina_nets.training.splits import create_requests
+from retina_nets.training.start import list_data_classes
 from retina_nets.utils.validation import check_optional_positive, check_positive
 
 
@@ -40,7 +42,7 @@ class PatchDataset(Dataset[Patch]):
     """Random, augmented patches at working size. `train` uses the same sampler.
 
     Args:
-        dataset: A data set, a `Subset` of one, or its directory.
+        dataset: As `data` in `train`.
         preprocessing: The `preprocessing` of the model.
         patch_size: The side of a patch.
         transform: A function that is applied to each `Patch`. Its result is the item.
@@ -59,7 +61,7 @@ class PatchDataset(Dataset[Patch]):
 
     def __init__(
         self,
-        dataset: DatasetLike,
+        dataset: DataSource,
         preprocessing: Preprocessing,
         patch_size: int = 96,
         transform: Callable[[Patch], Any] | None = None,
@@ -73,9 +75,10 @@ class PatchDataset(Dataset[Patch]):
     ) -> None:
         check_positive(patch_size=patch_size)
         check_optional_positive(length=length)
-        data = resolve_dataset(dataset)
-        names = match_class_names(class_names or data.class_names, data.class_names)
-        requests = [ExampleRequest(paths) for paths in data.files]
+        datasets = list_datasets(dataset, class_names=class_names)
+        data_classes = list_data_classes(datasets)
+        names = match_class_names(class_names or data_classes, data_classes)
+        requests = [request for data in datasets for request in create_requests(data, Recipe())]
         examples = load_examples(requests, preprocessing, *resolve_classes(names, class_parents))
         sampler_seed = int(torch.randint(2**31, ())) if seed is None else seed
         sampler = PatchSampler(

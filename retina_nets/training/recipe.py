@@ -2,15 +2,17 @@
 
 import dataclasses
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from retina_nets.data.datasets import PUBLIC_DATASETS, VesselDataset
+from retina_nets.data.datasets import AVRDB, PUBLIC_DATASETS, VesselDataset
 from retina_nets.data.labels import get_mapped_classes
 from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.errors import RetinaNetsError
 from retina_nets.training.losses import VesselLoss
+from retina_nets.training.targets import TargetSettings
 from retina_nets.utils.files import PathLike, expand_path
 from retina_nets.utils.parsing import parse_dataclass
 from retina_nets.utils.validation import (
@@ -21,6 +23,16 @@ from retina_nets.utils.validation import (
 )
 
 _RECIPE_DIRECTORY = Path(__file__).with_name("recipes")
+_DATASET_LISTS = "widen", "narrow", "ignore_edges", "ignore_vessels", "model_labels"
+_PRESERVATION_KEYS = (
+    "patch_size",
+    "batch_size",
+    "freeze_norms",
+    "learning_rate",
+    "adamw_multiplier",
+    "augmentation",
+)
+_PUBLIC_NAMES = frozenset(cls.name for cls in (*PUBLIC_DATASETS, VesselDataset))
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Recipe:
         arguments: Passed to `create_model`. A network object must already have them. TOML has no
             null, so the text `none` stands for None.
         preprocessing: None keeps the model's own.
-        loss: The weights of the losses.
+        loss: The weights of the built-in losses. `train` takes any other loss as an argument.
         augmentation: The random variation of the photos.
         pretrained: Require trained weights. An architecture's name then means its `general` ones.
         precision: `auto` is bfloat16 on a GPU that supports it, and float32 elsewhere.
@@ -98,20 +110,23 @@ class Recipe:
         class_weights: The weight of a class in the loss. The default is 1.
         label_values: As in `VesselDataset`, for data that is given as a directory.
         sampling_weights: How often each photo of a set is sampled. The default is 1.
-        ignore_edges: The sets that have no loss along their vessels' edges. They teach where
-            vessels are, but not how wide.
+        ignore_edges: The sets whose loss weight is zero at vessel boundaries.
         ignore_vessels: The sets that have no loss on the class `vessel`, such as those whose labels
-            omit thin vessels. They teach only their other classes.
+            omit thin vessels.
         narrow: The sets whose vessels are narrowed by 0.7 pixels at working size, down to their
             centerlines.
         freeze_norms: BatchNorm layers keep their trained statistics and parameters, so that a
             batch can be one or two large patches.
-        model_labels: The sets in which the starting network labels the child classes, such as
-            `artery` and `vein`, that a photo has no label for.
+        model_labels: The sets in which the starting network's output is the target of every class
+            that a photo has no label for, even if other sets have labels of that class.
         adamw_multiplier: Under `muon`, AdamW's rate relative to `learning_rate`. At a rate of 0.04,
             AdamW drives BatchNorm scales to zero, and their channels become constant.
         consistency: The weight of a loss on the difference between the outputs on a patch and on
             a mirrored, rotated, blurred and compressed view of it. It doubles the cost of a step.
+        preserve_classes: A trained class that no set has labels for has the starting network's
+            output as its target.
+        preservation: Settings that apply instead in a run that has model-labelled targets and no
+            new class. `replace` removes the ones that it is given from this table.
     """
 
     epochs: int = 10
@@ -146,8 +161,11 @@ class Recipe:
     model_labels: list[str] = field(default_factory=list)
     adamw_multiplier: float = 0.2
     consistency: float = 0.0
+    preserve_classes: bool = True
+    preservation: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        _check_table_types(vars(self))
         check_positive(epochs=self.epochs, steps_per_epoch=self.steps_per_epoch)
         check_positive(batch_size=self.batch_size, patch_size=self.patch_size)
         check_optional_positive(training_photos=self.training_photos)
@@ -168,6 +186,8 @@ class Recipe:
                 check_range(f"{table}.{name}", weight, 1e-9)
         if self.label_values is not None:
             get_mapped_classes(self.label_values)
+        for key in self.preservation:
+            validate_choice("setting in preservation", key, _PRESERVATION_KEYS)
 
     @property
     def steps(self) -> int:
@@ -181,7 +201,9 @@ class Recipe:
 
     def replace(self, **settings: Any) -> Self:
         """Return a copy with other settings. A table, such as `loss={"dice": 1}`, is merged."""
+        _check_table_types(settings)
         values = dataclasses.asdict(self)
+        values["preservation"] = {k: v for k, v in self.preservation.items() if k not in settings}
         for key, value in settings.items():
             if dataclasses.is_dataclass(value) and not isinstance(value, type):
                 value = dataclasses.asdict(value)
@@ -189,20 +211,46 @@ class Recipe:
             values[key] = values[key] | value if are_tables else value
         return parse_dataclass(type(self), values, "recipe")
 
-    def validate_dataset_names(self, datasets: list[VesselDataset]) -> None:
+    def validate_dataset_names(self, datasets: Sequence[VesselDataset]) -> None:
         """Raise if a setting names a set that is neither public nor one of `datasets`."""
-        names = {cls.name for cls in (*PUBLIC_DATASETS, VesselDataset)}
-        names |= {alias for dataset in datasets for alias in dataset.aliases}
-        for key in (
-            "widen",
-            "narrow",
-            "ignore_edges",
-            "ignore_vessels",
-            "model_labels",
-            "sampling_weights",
-        ):
+        names = _PUBLIC_NAMES.union(*(dataset.aliases for dataset in datasets))
+        for key in (*_DATASET_LISTS, "sampling_weights"):
             for name in getattr(self, key):
                 validate_choice(f"data set in {key}", name, names)
+
+    def to_record(self, datasets: Sequence[VesselDataset]) -> dict[str, Any]:
+        """Return the settings, with `custom_<index in datasets>` for a user's directory name."""
+        names = {d.aliases[0]: f"custom_{index}" for index, d in enumerate(datasets)}
+        names |= {name: name for name in _PUBLIC_NAMES}
+        record = dataclasses.asdict(self)
+        record["sampling_weights"] = {names[n]: w for n, w in self.sampling_weights.items()}
+        return record | {key: [names[name] for name in record[key]] for key in _DATASET_LISTS}
+
+    def get_target_settings(self, dataset: VesselDataset) -> TargetSettings:
+        """Return the settings that apply to the labels of `dataset`."""
+        aliases = set(dataset.aliases)
+        ignore_vessels = not aliases.isdisjoint(self.ignore_vessels)
+        return TargetSettings(
+            self.second_observer,
+            widen=not aliases.isdisjoint(self.widen),
+            narrow=not aliases.isdisjoint(self.narrow),
+            ignore_edges=not aliases.isdisjoint(self.ignore_edges),
+            ignore_vessels=ignore_vessels,
+            has_exact_widths=not (ignore_vessels or isinstance(dataset, AVRDB)),
+        )
+
+
+def _check_table_types(settings: dict[str, Any]) -> None:
+    """Refuse subclasses and functions, whose code a recipe would discard."""
+    types = {"loss": VesselLoss, "augmentation": Augmentation, "preprocessing": Preprocessing}
+    for key, cls in types.items():
+        value = settings.get(key)
+        if type(value) is not cls and (isinstance(value, cls) or callable(value)):
+            advice = " Pass it to train as loss=." if key == "loss" else ""
+            raise RetinaNetsError(
+                f"A recipe holds settings and no code, so {key} must be a table or exactly a "
+                f"{cls.__name__}, not {value!r:.80}.{advice}"
+            )
 
 
 def list_recipes() -> list[str]:

@@ -12,18 +12,12 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from retina_nets.checkpoints.local import (
-    CONFIG_FILENAME,
-    MODEL_CARD_FILENAME,
-    WEIGHTS_FILENAME,
-    read_weights,
-    serialize_tensors,
-)
+from retina_nets.checkpoints.local import read_weights, serialize_tensors
 from retina_nets.errors import TrainingError
 from retina_nets.evaluation.plots import plot_curves
 from retina_nets.models.base import SegmentationModel
-from retina_nets.utils.files import write_files_atomically
 from retina_nets.utils.formatting import format_csv
+from retina_nets.utils.output_directory import Manifest
 
 STATE_FILENAME, LOG_FILENAME, CURVE_FILENAME = "resume.safetensors", "log.csv", "loss.png"
 
@@ -58,7 +52,10 @@ def check_output_directory(directory: Path, resume: bool) -> None:
 
 
 def save_run(
-    directory: Path, model: SegmentationModel, optimizers: Sequence[Optimizer], state: TrainingState
+    manifest: Manifest,
+    model: SegmentationModel,
+    optimizers: Sequence[Optimizer],
+    state: TrainingState,
 ) -> None:
     """Write the state, which is complete in itself, and then the log and the checkpoint."""
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
@@ -69,17 +66,13 @@ def save_run(
     names = [name for name in state.log[0] if name.endswith("loss")]
     curves = {name: (steps, [row[name] for row in state.log]) for name in names}
     metadata = {"state": json.dumps(dataclasses.asdict(state))}
-    write_files_atomically(
-        {
-            directory / STATE_FILENAME: serialize_tensors(tensors, metadata),
-            directory / LOG_FILENAME: format_csv(state.log),
-            directory / CURVE_FILENAME: plot_curves(curves, "step", "loss"),
-        }
-    )
-    if not (directory / CONFIG_FILENAME).exists():  # The parts of an incomplete checkpoint
-        for filename in (WEIGHTS_FILENAME, MODEL_CARD_FILENAME):
-            (directory / filename).unlink(missing_ok=True)
-    model.save_pretrained(directory)
+    files: dict[str, bytes | str] = {
+        STATE_FILENAME: serialize_tensors(tensors, metadata),
+        LOG_FILENAME: format_csv(state.log),
+        CURVE_FILENAME: plot_curves(curves, "step", "loss"),
+    }
+    manifest.write_files(files, overwrite=True)  # An edited log must not stop the run.
+    model.save_pretrained(manifest.directory)
 
 
 def restore_run(

@@ -2,7 +2,8 @@
 
 __lazy_modules__ = ["skimage.morphology"]
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -13,6 +14,7 @@ from retina_nets.data.arrays import ImageArray
 from retina_nets.data.classes import VESSEL
 from retina_nets.data.datasets import SampleReader
 from retina_nets.data.geometry import FovCrop
+from retina_nets.data.labels import Label
 
 # The loss weight outside the field of view. Without it, the output there would be arbitrary.
 BACKGROUND_WEIGHT = 16
@@ -22,13 +24,32 @@ _EROSION_PIXELS = 0.35  # On each side of a vessel, for `narrow`
 
 @dataclass(frozen=True)
 class TargetSettings:
-    """How one data set's vessel labels are altered. `Recipe` documents the fields."""
+    """How one data set's labels are altered. `Recipe` documents all but the last field.
+
+    Attributes:
+        has_exact_widths: The labels of child classes are as wide as their parent's structures.
+    """
 
     second_observer: bool = False
     widen: bool = False
     ignore_edges: bool = False
     ignore_vessels: bool = False
     narrow: bool = False
+    has_exact_widths: bool = True
+
+    def list_derived_parents(
+        self, labelled: Collection[str], class_parents: Mapping[str, str]
+    ) -> set[str]:
+        """Return the unlabelled parents whose label is the union of their children's labels."""
+        siblings = Counter(class_parents.values())
+        labelled_siblings = Counter(class_parents.get(name) for name in labelled)
+        return {
+            parent
+            for parent, count in siblings.items()
+            if self.has_exact_widths
+            and parent not in labelled
+            and labelled_siblings[parent] == count > 1
+        }
 
 
 def compute_targets(
@@ -37,34 +58,54 @@ def compute_targets(
     class_names: Sequence[str],
     class_parents: Mapping[str, str],
     settings: TargetSettings,
+    model_outputs: Mapping[str, ImageArray],
 ) -> ImageArray:
     """Return (classes, h, w, 2): each class's target and loss weight.
 
-    A class without a label has weight zero. A class with a parent has weight only on the pixels
-    of that parent.
+    A class in `model_outputs` has that (h, w) plane as its target. Any other class without a label
+    has weight zero. A class with a parent has weight only on the pixels of that parent.
     """
     fov_weight = crop.fov_mask * (
         np.uint8(255) if sample.fov_mask is None else crop.resize_mask(sample.fov_mask)
     )
     labels = {name: label for name, label in sample.labels.items() if name in class_names}
+    for parent in settings.list_derived_parents(labels, class_parents):
+        labels[parent] = _merge_labels([labels[n] for n, p in class_parents.items() if p == parent])
+    labels = {name: label for name, label in labels.items() if name not in model_outputs}
     coverage = {name: crop.resize_mask(label.mask) for name, label in labels.items()}
+    children = {
+        parent: [coverage[name] for name in labels if class_parents.get(name) == parent]
+        for parent in class_parents.values()
+    }
+    for name, output in model_outputs.items():
+        # A labelled child belongs to its parent, even where the network misses it.
+        parts = children.get(name, []) if settings.has_exact_widths else []
+        coverage[name] = np.maximum.reduce([output, *parts])
     targets = np.zeros((len(class_names), *crop.fov_mask.shape, 2), np.uint8)
-    for name, label in labels.items():
-        target, weight = coverage[name], fov_weight.copy()
-        if label.valid is not None:
+    for name, target in coverage.items():
+        weight, label = fov_weight.copy(), labels.get(name)
+        if label and label.valid is not None:
             weight = np.minimum(weight, crop.resize_mask(label.valid))
-        if parent := class_parents.get(name):
-            siblings = [coverage[other] for other in labels if class_parents.get(other) == parent]
+        if (parent := class_parents.get(name)) is None:
+            if label and name == VESSEL:
+                target, weight = _adjust_vessel_target(sample, crop, target, weight, settings)
+            target, weight[~crop.fov_mask] = target * crop.fov_mask, BACKGROUND_WEIGHT
+        elif label:
+            siblings = children[parent]
             union = (
                 np.maximum.reduce(siblings) if len(siblings) > 1 else coverage.get(parent, target)
             )
             target, weight = cv2.divide(target, union, scale=255), np.minimum(weight, union)
         else:
-            if name == VESSEL:
-                target, weight = _adjust_vessel_target(sample, crop, target, weight, settings)
-            target, weight[~crop.fov_mask] = target * crop.fov_mask, BACKGROUND_WEIGHT
+            weight = np.minimum(weight, coverage.get(parent, weight))
         targets[class_names.index(name)] = np.dstack([target, weight])
     return targets
+
+
+def _merge_labels(labels: Sequence[Label]) -> Label:
+    mask = np.logical_or.reduce([label.mask for label in labels])
+    valid_masks = [label.valid for label in labels if label.valid is not None]
+    return Label(mask, mask | np.logical_and.reduce(valid_masks) if valid_masks else None)
 
 
 def _adjust_vessel_target(

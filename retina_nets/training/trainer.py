@@ -5,7 +5,7 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from retina_nets.checkpoints.metadata import Run
+from retina_nets.data.classes import sort_class_names
 from retina_nets.data.datasets import VesselDataset
 from retina_nets.errors import TrainingError
 from retina_nets.inference.predictor import Predictor
 from retina_nets.training.loader import Batch, iterate_batches
-from retina_nets.training.objective import Objective
+from retina_nets.training.model_labels import Teacher
+from retina_nets.training.objective import LossFunction, Objective
 from retina_nets.training.optimizers import create_optimizers
 from retina_nets.training.recipe import Recipe
 from retina_nets.training.sampler import PatchSampler
@@ -28,9 +30,12 @@ from retina_nets.training.start import StartingPoint
 from retina_nets.training.state import restore_run, save_run
 from retina_nets.utils.distributed import ProcessGroup
 from retina_nets.utils.modules import find_batch_norms
+from retina_nets.utils.output_directory import Manifest
 
-# On an accelerator, the losses are read after this many steps, since reading waits for it.
+# On an accelerator, the losses are read after this many steps, since each read synchronizes it.
 _STEPS_PER_SYNCHRONIZATION = 50
+# Public sets label a few vessel pixels inside glare, which must not turn its removal off.
+_MAX_SATURATED_FRACTION = 0.02
 
 
 class Trainer:
@@ -41,24 +46,26 @@ class Trainer:
         start: StartingPoint,
         datasets: Sequence[VesselDataset],
         directory: Path,
-        recipe: Recipe,
         group: ProcessGroup,
+        loss: LossFunction | None,
         compile: bool,
     ) -> None:
-        self.model = model = start.model
-        self.directory, self.recipe, self.group, self.earlier_runs = (
-            directory,
-            recipe,
-            group,
-            start.runs,
-        )
+        model, recipe = start.model, start.recipe
+        self.model, self.recipe, self.directory, self.group = model, recipe, directory, group
+        self.earlier_runs, self.recipe_record = start.runs, recipe.to_record(datasets)
         self.dataset_names = [dataset.name for dataset in datasets]
-        self.objective = Objective(model, recipe).to(group.device)
-        teacher = Predictor(start.teacher.to(group.device), flips=True) if start.teacher else None
+        self.objective = Objective(model, recipe, loss).to(group.device)
+        loss_key = self.objective.probe_custom_loss(recipe.batch_size, recipe.patch_size)
+        teachers = []
+        if start.teacher is not None:
+            predictor = Predictor(start.teacher.to(group.device), flips=True)
+            teachers = [Teacher(predictor, names) for names in start.teacher_classes]
         self.examples, self.validation_examples = load_training_split(
-            datasets, recipe, model.preprocessing, model.class_names, model.class_parents, teacher
+            datasets, recipe, model.preprocessing, model.class_names, model.class_parents, teachers
         )
         examples = self.examples + self.validation_examples
+        if any(example.saturated_fraction > _MAX_SATURATED_FRACTION for example in examples):
+            model.preprocessing = dataclasses.replace(model.preprocessing, remove_glare=False)
         self.optimizers = create_optimizers(model, recipe)
         resume_key = {
             "network": [model.architecture, model.arguments, model.class_names],
@@ -66,7 +73,8 @@ class Trainer:
             "frozen parameters": [
                 name for name, p in model.named_parameters() if not p.requires_grad
             ],
-            "recipe": dataclasses.asdict(recipe),
+            "recipe": self.recipe_record,
+            "loss": loss_key,
             "photos": [example.photo_hash for example in examples],
             "labels": [example.target_hash for example in examples],
             "number of processes": group.world_size,
@@ -89,8 +97,14 @@ class Trainer:
         minutes = self.recipe.minutes or math.inf
         return max(self.state.step / self.recipe.steps, self.state.seconds / 60 / minutes)
 
-    def run(self, worker_count: int, show_progress: bool) -> None:
-        """Train to the end of the recipe, with a checkpoint after each epoch."""
+    def run(
+        self,
+        manifest: Manifest | None,
+        on_epoch_end: Callable[[dict[str, float]], None],
+        worker_count: int,
+        show_progress: bool,
+    ) -> None:
+        """Train to the end of the recipe. The process that has `manifest` saves each epoch."""
         recipe, model, first_step = self.recipe, self.model, self.state.step
         sampler = PatchSampler(
             self.examples,
@@ -112,9 +126,10 @@ class Trainer:
                 row = self._train_epoch(batches, bar) | self._validate_model()
                 bar.set_postfix({key: row[key] for key in row if key.endswith(("loss", "f1"))})
                 self.state.log.append(row)
-                self._save_checkpoint()
+                self._save_checkpoint(manifest)
+                on_epoch_end(row)
         if self.state.step == first_step:  # A kill may have interrupted the last save.
-            self._save_checkpoint()
+            self._save_checkpoint(manifest)
 
     def _is_upright(self, step: int) -> bool:
         return (
@@ -191,20 +206,23 @@ class Trainer:
                 "Try a lower learning_rate."
             )
 
-    def _save_checkpoint(self) -> None:
+    def _save_checkpoint(self, manifest: Manifest | None) -> None:
         device = self.group.device
+        model_labelled = (name for e in self.examples for name in e.model_labelled_classes)
         run = Run(
-            dataclasses.asdict(self.recipe),
+            self.recipe_record,
             self.dataset_names,
             photos=len({example.photo_hash for example in self.examples}),
             steps=self.state.step,
             cpu_seconds=round(self.state.cpu_seconds, 1),
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             processes=self.group.world_size,
+            loss=self.objective.custom_loss_name,
+            model_labelled_classes=sort_class_names(model_labelled),
         )
         self.model.set_history([*self.earlier_runs, run], [])
-        if self.group.rank == 0:
-            save_run(self.directory, self.model, self.optimizers, self.state)
+        if manifest is not None:
+            save_run(manifest, self.model, self.optimizers, self.state)
         self.group.barrier()
 
 

@@ -72,3 +72,13 @@ def make_noisy_prediction(seed, sharpness=2):
     _, label, fov = make_fundus_sample(seed)
     logits = sharpness * (2.0 * label - 1 + np.random.default_rng(seed).normal(size=label.shape))
     return np.float32(1 / (1 + np.exp(-logits))), label, fov
+
+
+def make_angiogram_sample(seed, size=96):
+    """Return a gray image without a rim that has saturated 9-pixel vessels, and its label."""
+    rng, label = np.random.default_rng(seed), np.zeros((size, size), np.uint8)
+    for start, stop in rng.integers(10, size - 10, (2, 2)).tolist():
+        cv2.line(label, (0, start), (size - 1, stop), 255, 9)
+    return np.maximum(
+        rng.normal(70, 15, label.shape).clip(0, 255).astype(np.uint8), label
+    ), label > 0

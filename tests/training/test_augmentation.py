@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from retina_nets.training import augmentation
+from retina_nets.data.geometry import FovCrop
+from retina_nets.training import Augmentation, augmentation
 
 VESSELS = np.zeros((200, 200), np.uint8)
 VESSELS[60:71], VESSELS[140] = 255, 255
@@ -36,3 +37,14 @@ def test_defocus_follows_the_diameter():
     # The depth of a line under a Gaussian blur is inversely proportional to sigma.
     assert (0.6 - small[140]) / (0.6 - large[140]) == pytest.approx(2, rel=0.05)
     assert (0.6 - large[130:150]).sum() == pytest.approx(0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("setting", ["camera", "lesions", "artifacts"])
+def test_each_setting_changes_a_copy_of_the_photo(setting):
+    pixels = PIXELS / PIXELS.max()
+    crop, rng = FovCrop.from_working_size(pixels.copy(), FOV_MASK, 190), np.random.default_rng(0)
+    result = augmentation.augment_image(crop, VESSELS, Augmentation(**{setting: 1}), rng)
+    assert np.abs(result.pixels - pixels).max() > 0.05
+    assert 0 <= result.pixels.min() < result.pixels.max() <= 1
+    np.testing.assert_array_equal(crop.pixels, pixels)
+    assert augmentation.augment_image(crop, VESSELS, Augmentation(), rng) is crop

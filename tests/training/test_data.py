@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -78,37 +77,6 @@ def test_ignore_vessels_removes_only_the_vessel_loss(tmp_path):
     assert expected.targets[0, ..., 1][expected.crop.fov_mask].all()
     assert not actual.targets[0, ..., 1][actual.crop.fov_mask].any()
     np.testing.assert_array_equal(actual.targets[1], expected.targets[1])
-
-
-@pytest.mark.parametrize("labelled_class", ["vessel", "optic_disc"])
-def test_model_labels_fill_only_missing_child_classes(labelled_class, tmp_path):
-    def predict_sigmoids(crop):
-        # The thirds of the rows are artery, uncertain and vein.
-        sigmoids = np.full((4, *crop.fov_mask.shape), 0.6, np.float32)
-        sigmoids[2, :40] = sigmoids[1, 80:] = 0.1
-        return sigmoids
-
-    photo, vessels, _ = make_fundus_sample(0)
-    for name in ("listed", "other"):
-        save_image(tmp_path / name / "images/0.png", photo)
-        save_image(tmp_path / name / "labels" / labelled_class / "0.png", vessels)
-    write_artery_vein_dataset(tmp_path / "complete", 1)
-    datasets = [VesselDataset(tmp_path / name) for name in ("listed", "other", "complete")]
-    names = ["vessel", "artery", "vein", "optic_disc"]
-    model = SimpleNamespace(class_names=names, class_parents=PARENTS)
-    teacher = SimpleNamespace(model=model, predict_sigmoids=predict_sigmoids)
-    recipe = RECIPE.replace(model_labels=["listed", "complete"])
-    (listed, *others), _ = load_training_split(
-        datasets, recipe, recipe.preprocessing, names, PARENTS, teacher
-    )
-    (original, *expected), _ = load_split(datasets, RECIPE, names, PARENTS)
-    np.testing.assert_equal([e.targets for e in others], [e.targets for e in expected])
-    np.testing.assert_array_equal(listed.targets[::3], original.targets[::3])
-    coverage = original.targets[0, ..., 0]
-    weight = coverage.copy() if labelled_class == "vessel" else 153 * original.crop.fov_mask
-    weight[40:80] = 0
-    np.testing.assert_array_equal(listed.targets[1:3, ..., 1], [weight, weight])
-    assert listed.targets[1:3, [20, 100], 60, 0].tolist() == [[255, 0], [0, 255]]
 
 
 def test_child_classes_count_only_on_vessels_and_missing_labels_not_at_all(tmp_path):

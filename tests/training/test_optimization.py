@@ -11,6 +11,7 @@ import retina_nets
 from retina_nets import RetinaNetsError
 from retina_nets.training import Recipe, VesselLoss, bce_loss, cl_dice_loss, dice_loss, load_recipe
 from retina_nets.training.muon import Muon
+from retina_nets.training.objective import Objective
 from retina_nets.training.optimizers import create_optimizers
 from retina_nets.training.schedules import compute_lr_multiplier, schedule_momentum
 
@@ -125,3 +126,33 @@ def test_channels_stay_active_under_gradient_noise(name):
     # The fraction of normally distributed inputs that pass the ReLU
     active_fractions = torch.cat([torch.special.ndtr(n.bias / n.weight.abs()) for n in norms])
     assert active_fractions.min() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected_rate"), [("muon", 0.004), ("adamw", 0.02), ("adam", 0.02)]
+)
+def test_first_adam_step_has_the_size_of_its_rate(optimizer, expected_rate):
+    network = retina_nets.create_model("unet", widths=[8, 8])
+    initial = network.head.bias.detach().clone()
+    network.head.bias.grad = torch.ones_like(initial)
+    create_optimizers(network, Recipe(optimizer=optimizer))[0].step()
+    assert (initial - network.head.bias).item() == pytest.approx(expected_rate, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [("linear", [1 / 120, 0.75, 0.5, 0]), ("cosine", [1, 0.5 + 0.5**1.5, 0.5, 0])],
+)
+def test_decaying_schedules(schedule, expected):
+    actual = [compute_lr_multiplier(Recipe(schedule=schedule), p, []) for p in (0, 0.25, 0.5, 1)]
+    assert actual == pytest.approx(expected)
+
+
+def test_class_weights_give_a_weighted_mean_of_the_class_losses():
+    network = retina_nets.create_model("unet", widths=[8, 8], class_names=["a", "b"]).eval()
+    images, (labels, weights) = torch.randn(2, 3, 16, 16), torch.rand(2, 2, 2, 16, 16)
+    labels[:, 1] = 0
+    logits = network(images)
+    first, second = (VesselLoss()(logits[:, [c]], labels[:, [c]], weights[:, [c]]) for c in (0, 1))
+    actual = Objective(network, Recipe(class_weights={"b": 3}))(images, labels, weights)
+    torch.testing.assert_close(actual, (first + 3 * second) / 4)

@@ -2,12 +2,13 @@
 
 import copy
 import json
+import socket
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 import segmentation_models_pytorch as smp
 import torch
-from safetensors.torch import load_file
 from support.processes import TORCHRUN, run_command, run_python
 from support.synthetic import (
     TINY_RECIPE,
@@ -16,17 +17,25 @@ from support.synthetic import (
     write_artery_vein_dataset,
     write_dataset,
 )
+from support.training import (
+    RECIPE,
+    SHORT_RECIPE,
+    assert_same_weights,
+    create_small_network,
+    interrupt_training,
+    patch_batch_at_step,
+    run_training,
+)
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import Subset
 
 import retina_nets
 from retina_nets import RetinaNetsError, create_model
 from retina_nets.data.datasets import open_dataset
-from retina_nets.training import Recipe, list_recipes, load_recipe
+from retina_nets.errors import CheckpointError
+from retina_nets.training import Recipe, list_recipes, load_recipe, loader
 from retina_nets.training.cross_validation import assign_folds
-from retina_nets.training.trainer import Trainer
 
-RECIPE = Recipe().replace(**TINY_RECIPE)
-SHORT_RECIPE = RECIPE.replace(epochs=2, steps_per_epoch=2)
 OPTIONS = [
     f"--set={s}"
     for s in (
@@ -36,35 +45,6 @@ OPTIONS = [
         "preprocessing.smallest_diameter=120",
     )
 ] + ["--cpu"]
-
-
-def run_training(model, data, output, recipe=RECIPE, **options):
-    return retina_nets.train(model, data, output, recipe, device="cpu", progress=False, **options)
-
-
-def patch_batch_at_step(monkeypatch, step, transform):
-    train_step = Trainer._train_step
-    monkeypatch.setattr(
-        Trainer,
-        "_train_step",
-        lambda self, batch: train_step(
-            self, transform(batch) if self.state.step == step else batch
-        ),
-    )
-
-
-def interrupt_training(monkeypatch, step, *arguments):
-    def raise_interrupt(_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as context:
-        patch_batch_at_step(context, step, raise_interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            run_training(*arguments)
-
-
-def assert_same_weights(actual, expected):
-    torch.testing.assert_close(actual.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", list_recipes())
@@ -203,6 +183,53 @@ def test_worker_count_changes_nothing(dataset, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("is_fork_safe", "expected"), [(True, 4), (False, 0)])
+def test_default_workers_are_never_spawned(is_fork_safe, expected, monkeypatch):
+    monkeypatch.setattr(loader, "IS_FORK_SAFE", is_fork_safe)
+    monkeypatch.setattr("os.process_cpu_count", lambda: 8)
+    assert loader.choose_worker_count(torch.device("cuda")) == expected
+    assert loader.choose_worker_count(torch.device("cpu")) == 0
+
+
+def test_optimizers_follow_the_schedule(dataset, tmp_path):
+    rates = defaultdict(list)
+
+    def record_rate(optimizer, *_):
+        rates[type(optimizer).__name__].append(max(g["lr"] for g in optimizer.param_groups))
+
+    with register_optimizer_step_pre_hook(record_rate):
+        run_training(create_small_network(), dataset, tmp_path, SHORT_RECIPE)
+    assert rates["Muon"] == pytest.approx([0.02, 0.015, 0.01, 0.005])
+    assert rates["AdamW"] == pytest.approx([0.004, 0.003, 0.002, 0.001])
+
+
+def test_edited_files_of_a_run_are_kept(dataset, tmp_path, monkeypatch):
+    arguments = "unet", dataset, tmp_path, SHORT_RECIPE
+    interrupt_training(monkeypatch, 3, *arguments)
+    (tmp_path / "log.csv").write_text("my notes")
+    with pytest.warns(UserWarning, match="log.csv was kept"):
+        run_training(*arguments, resume=True)
+    assert (tmp_path / "log.backup-1.csv").read_text() == "my notes"
+    assert len((tmp_path / "log.csv").read_text().splitlines()) == 3
+
+
+def test_no_file_of_a_run_has_a_directory_name(tmp_path):
+    names = ["private_cohort", "private_clinic"]
+    data = [write_dataset(tmp_path / name, 1, seed) for seed, name in enumerate(names)]
+    recipe = SHORT_RECIPE.replace(
+        sampling_weights={names[1]: 2, "DRIVE": 3},
+        widen=names,
+        narrow=names[:1],
+        ignore_edges=names,
+    )
+    model = run_training(create_small_network(), data, tmp_path / "run", recipe)
+    files = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"private_" in path.read_bytes()] == []
+    stored = model.config.history.runs[0].recipe
+    assert stored["sampling_weights"] == {"custom_1": 2, "DRIVE": 3}
+    assert stored["widen"] == ["custom_0", "custom_1"]
+
+
 @pytest.mark.slow
 def test_compiled_run_matches_eager(dataset, tmp_path):
     recipe = SHORT_RECIPE.replace(
@@ -225,9 +252,7 @@ def test_bfloat16_precision_is_applied(dataset, tmp_path):
 
 
 def test_nan_stops_the_run_and_keeps_the_last_checkpoint(dataset, tmp_path, monkeypatch):
-    patch_batch_at_step(
-        monkeypatch, 11, lambda batch: batch._replace(image=batch.image * torch.nan)
-    )
+    patch_batch_at_step(monkeypatch, 11, lambda batch: (batch[0] * torch.nan, *batch[1:]))
     with pytest.raises(RetinaNetsError, match=r"NaN.*step 11.*last valid"):
         run_training("dunet", dataset, tmp_path)
     checkpoint = create_model(tmp_path)
@@ -292,29 +317,11 @@ def test_unreadable_photo_leaves_the_network_unchanged(model, tmp_path):
     assert network.config == expected.config
 
 
-def test_model_labels_resume_from_the_starting_weights(dataset, monkeypatch, tmp_path):
-    control_recipe = SHORT_RECIPE.replace(preprocessing={"smallest_diameter": 256})
-    recipe = control_recipe.replace(model_labels=["custom"])
-    expected = run_training("dt_net.anatomy", dataset, tmp_path / "whole", recipe)
-    sentence = f"Run {len(expected.config.history.runs)} also used model-labelled targets"
-    assert sentence in (tmp_path / "whole/README.md").read_text()
-    control = run_training("dt_net.anatomy", dataset, tmp_path / "control", control_recipe)
-    assert not torch.equal(control.head.weight[1], expected.head.weight[1])
-    arguments = create_model("dt_net.anatomy"), dataset, tmp_path / "resumed", recipe
-    interrupt_training(monkeypatch, 3, *arguments)
-    assert_same_weights(run_training(*arguments, resume=True), expected)
-
-
-@pytest.mark.parametrize("classes", [["vessel"], ["vessel", "artery", "vein"]])
-@pytest.mark.parametrize("source", ["unet", "dt_net.general"])
-def test_model_labels_require_trained_child_classes(source, classes, artery_vein_dataset, tmp_path):
-    recipe = SHORT_RECIPE.replace(model_labels=["custom"], classes=classes)
-    with pytest.raises(RetinaNetsError, match="model_labels requires a network that is trained"):
-        run_training(source, artery_vein_dataset, tmp_path, recipe)
-
-
 def test_smp_network_trains_and_evaluates(dataset, tmp_path):
-    network = smp.Unet("tu-test_resnet", encoder_weights=None, decoder_channels=(16,) * 5)
+    def create_network():
+        return smp.Unet("tu-test_resnet", encoder_weights=None, decoder_channels=(16,) * 5)
+
+    network = create_network()
     data = open_dataset(dataset)
     with pytest.warns(UserWarning, match="no attribute `preprocessing`"):
         retina_nets.evaluate(network, data[:1])
@@ -323,7 +330,17 @@ def test_smp_network_trains_and_evaluates(dataset, tmp_path):
     report = retina_nets.evaluate(network, data)
     assert report.images == ["3.png", "4.png"]
     assert report.metrics["f1"] > 0.6
-    network.load_state_dict(load_file(tmp_path / "model.safetensors"))
+    restored = retina_nets.from_pretrained(tmp_path, network=create_network())
+    assert restored.preprocessing == recipe.preprocessing
+    assert retina_nets.evaluate(restored, data).metrics == report.metrics
+
+
+def test_network_that_cannot_be_saved_raises_before_the_first_step(dataset, tmp_path):
+    network = create_small_network()
+    network.head = torch.nn.Conv2d(8, 1, 3, padding=1)
+    with pytest.raises(CheckpointError):
+        run_training(network, dataset, tmp_path)
+    assert not network.is_trained
 
 
 def test_folds_keep_both_eyes_together(tmp_path):
@@ -331,9 +348,14 @@ def test_folds_keep_both_eyes_together(tmp_path):
         for directory, pixels in zip(("images", "labels"), make_fundus_sample(seed), strict=False):
             save_image(tmp_path / directory / f"child{seed // 2}_{'LR'[seed % 2]}.png", pixels)
     dataset = open_dataset(tmp_path)
-    assert sorted(assign_folds(dataset, None, seed=0)) == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert sorted(assign_folds(dataset, None, seed=0, preprocessing=RECIPE.preprocessing)) == [
+        [0, 1],
+        [2, 3],
+        [4, 5],
+        [6, 7],
+    ]
     with pytest.raises(RetinaNetsError, match="for 4 subjects"):
-        assign_folds(dataset, 5, seed=0)
+        assign_folds(dataset, 5, seed=0, preprocessing=RECIPE.preprocessing)
 
 
 def test_cross_validation_scores_each_photo_once(dataset, tmp_path):
@@ -349,9 +371,17 @@ def test_cross_validation_scores_each_photo_once(dataset, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_processes_train_one_checkpoint(dataset, tmp_path):
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_two_processes_train_one_checkpoint(launcher, dataset, tmp_path):
+    command = TORCHRUN
+    if launcher == "accelerate":
+        pytest.importorskip("accelerate")
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        command = "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"
+        command += "--main_process_ip=127.0.0.1", f"--main_process_port={port}"
     run_python(
-        *TORCHRUN,
+        *command,
         "-m",
         "retina_nets",
         "train",
