@@ -10,12 +10,16 @@ RESAMPLE_COUNT = 2000
 _CURVE_POINT_COUNT = 512
 
 
+def sample_multiplicities(item_count: int, seed: int) -> Array:
+    """Return how often each resample contains each item, as (resamples, items)."""
+    rng = np.random.default_rng(seed)
+    return rng.multinomial(item_count, [1 / item_count] * item_count, RESAMPLE_COUNT)
+
+
 def resample_metrics(counts: Sequence[SegmentationCounts]) -> dict[str, Array]:
     """Return each pooled metric on each resample. Equal image counts get the same resamples."""
     image_count, pooled = len(counts), SegmentationCounts.aggregate(counts)
-    weights = np.random.default_rng(0).multinomial(
-        image_count, [1 / image_count] * image_count, RESAMPLE_COUNT
-    )
+    weights = sample_multiplicities(image_count, seed=0)
     # Merging bins to equal lengths of the ROC curve preserves its shape at much less cost.
     false_rate, recall, _ = map(np.nan_to_num, pooled.compute_curves())
     arc_length = 2 - (false_rate + recall)[::-1]
@@ -26,12 +30,13 @@ def resample_metrics(counts: Sequence[SegmentationCounts]) -> dict[str, Array]:
         [c.confusion for c in counts],
         [np.add.reduceat(c.histogram, starts, axis=1) for c in counts],
         [c.centerlines for c in counts],
+        [c.components for c in counts],
     )
-    confusion, histogram, centerlines = (
+    confusion, histogram, centerlines, components = (
         np.tensordot(weights, np.array(f, np.float64), 1) for f in fields
     )
     return SegmentationCounts(
-        confusion, histogram, centerlines, pooled.is_binary
+        confusion, histogram, centerlines, components, pooled.is_binary
     ).compute_metric_arrays()
 
 

@@ -28,6 +28,7 @@ METRICS = (
     "mcc",
     "iou",
     "cl_dice",
+    "betti0_error",
     "thin_recall",
 )
 THIN_WIDTH = 1 / 250  # Relative to the diameter of the field of view: two pixels in DRIVE
@@ -44,21 +45,25 @@ class SegmentationCounts:
         histogram: (2, bins) negative and positive pixels, by increasing logit.
         centerlines: (3, 2) hits and totals on the centerlines of the prediction, of the label,
             and of the label's thin vessels.
+        components: The absolute error in the number of connected components, and the image count.
         is_binary: The predictions are masks, which do not rank the pixels.
     """
 
     confusion: Array
     histogram: Array
     centerlines: Array
+    components: Array
     is_binary: bool = False
 
     @classmethod
     def aggregate(cls, counts: Iterable[Self]) -> Self:
         """Return the sum of `counts`."""
         items = list(counts)
-        fields = zip(*((c.confusion, c.histogram, c.centerlines) for c in items), strict=True)
-        confusion, histogram, centerlines = (sum(f[1:], f[0].astype(np.int64)) for f in fields)
-        return cls(confusion, histogram, centerlines, all(c.is_binary for c in items))
+        sums = {
+            name: sum((getattr(counts, name) for counts in items), np.int64(0))
+            for name in ("confusion", "histogram", "centerlines", "components")
+        }
+        return cls(**sums, is_binary=all(counts.is_binary for counts in items))
 
     def compute_metrics(self) -> Metrics:
         """Return every metric in `METRICS`. One that is undefined is None."""
@@ -86,6 +91,7 @@ class SegmentationCounts:
             ),
             "iou": _safe_divide(tp, tp + fp + fn),
             "cl_dice": np.where(has_centerline, np.nan_to_num(cl_dice), np.nan),
+            "betti0_error": _safe_divide(self.components[..., 0], self.components[..., 1]),
             "thin_recall": thin_recall,
         }
 
@@ -126,10 +132,14 @@ def compute_counts(
     centerlines = np.zeros((3, 2), np.int64)
     if fov_area is not None:
         centerlines = _count_centerline_hits(mask, label, valid_mask, fov_area)
+    component_error = abs(
+        _count_components(mask & valid_mask) - _count_components(label & valid_mask)
+    )
     return SegmentationCounts(
         np.bincount(2 * truth.view(np.uint8) + predicted, minlength=4),
         histogram.reshape(2, _BIN_COUNT).astype(np.int32),
         centerlines,
+        np.array([component_error, 1]),
         is_binary=probability is None,
     )
 
@@ -137,6 +147,10 @@ def compute_counts(
 def replace_nan(values: Mapping[str, Any]) -> Metrics:
     """Return scalar `values` as floats, with None for NaN."""
     return {name: None if np.isnan(value) else float(value) for name, value in values.items()}
+
+
+def _count_components(mask: Mask) -> int:
+    return int(cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[0]) - 1
 
 
 def _count_centerline_hits(mask: Mask, label: Mask, valid_mask: Mask, fov_area: int) -> Array:

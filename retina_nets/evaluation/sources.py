@@ -44,6 +44,7 @@ class PredictionSource:
     predict: Callable[[SampleReader], Predictions]
     inference_mode: str
     seen_photos: Collection[str] = ()
+    domain: str | None = None
 
 
 def create_prediction_source(
@@ -82,7 +83,8 @@ def _create_network_source(
         return dict(zip(names, _convert_prediction(result).values(), strict=True))
 
     mode = "four flips" if options.flips else "one pass"
-    return PredictionSource(model.name, predict_sample, mode, frozenset(model.seen_photos))
+    seen_photos, domain = frozenset(model.seen_photos), model.preprocessing.domain
+    return PredictionSource(model.name, predict_sample, mode, seen_photos, domain)
 
 
 def _create_function_source(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from sklearn import metrics as reference
 from support.synthetic import make_noisy_prediction
 
@@ -67,7 +68,9 @@ def test_thin_width_follows_the_fov_and_not_the_frame():
 def test_undefined_metrics_are_none(predicted, truth, expected):
     label = np.full((9, 9), truth)
     metrics = count_case(np.full((9, 9), predicted, np.float32), label, ~label).compute_metrics()
-    assert {name: value for name, value in metrics.items() if value is not None} == expected
+    assert {name: value for name, value in metrics.items() if value is not None} == expected | {
+        "betti0_error": predicted
+    }
 
 
 def test_intervals_match_a_plain_bootstrap():
@@ -81,3 +84,14 @@ def test_intervals_match_a_plain_bootstrap():
         expected = np.quantile([metrics[name] for metrics in resamples], [0.025, 0.975])
         actual = compute_confidence_interval(resample_metrics(counts)[name])
         assert actual == pytest.approx(expected, abs=np.ptp(expected) / 6)
+
+
+def test_betti0_error_matches_scipy():
+    cases = [make_noisy_prediction(seed) for seed in range(3)]
+    cases.append((np.zeros_like(cases[0][0]), *cases[0][1:]))  # It has too few components.
+    errors = [
+        abs(np.subtract(*(ndimage.label(x & fov, np.ones((3, 3)))[1] for x in (p > 0.5, label))))
+        for p, label, fov in cases
+    ]
+    actual = SegmentationCounts.aggregate(count_case(*case) for case in cases).compute_metrics()
+    assert actual["betti0_error"] == pytest.approx(np.mean(errors))
