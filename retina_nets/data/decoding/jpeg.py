@@ -35,7 +35,7 @@ _JFIF_SEGMENT = Segment(APP0, b"JFIF\0\x01\x01\0\0\x01\0\x01\0\0")
 _ADOBE_RGB_SEGMENT = Segment(APP14, b"Adobe\0\x64\0\0\0\0\0")
 _SEQUENTIAL_SCAN_PARAMETERS = bytes([0, 63, 0])  # Ss, Se, and Ah with Al
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
-_MAX_READ_AHEAD_BYTES = 16  # libjpeg's bit buffer, and zeros at the end of the last block
+_MAX_PREFETCH_BYTES = 16  # libjpeg's bit buffer, and zeros at the end of the last block
 _PROBE_BYTES = 32
 _RESTART_MARKER_OR_END = re.compile(rb"(?=\xff[\xd0-\xd7])|\Z")
 
@@ -107,7 +107,7 @@ def _decode_strictly(stream: bytes, color_space: str) -> ImageArray:
         body, eoi = stream[:-2].rstrip(b"\xff"), stream[-2:]
         zero_count = len(body) - len(body.rstrip(b"\0"))
         # If the decoder used more of the zeros, they have replaced scan data.
-        if not match or not 0 <= zero_count - int(match[1]) <= _MAX_READ_AHEAD_BYTES:
+        if not match or not 0 <= zero_count - int(match[1]) <= _MAX_PREFETCH_BYTES:
             raise
     return np.asarray(
         simplejpeg.decode_jpeg(body[: -int(match[1])] + eoi, color_space, strict=True)
@@ -143,7 +143,7 @@ def _decode_uncommon_subsampling(segments: list[Segment], color_space: str) -> I
     padding_start = len(last.scan_data.rstrip(b"\0"))
     if needs_bytes_from(len(last.scan_data) - _PROBE_BYTES) or (
         needs_bytes_from(padding_start - _PROBE_BYTES)
-        and not needs_bytes_from(padding_start + _MAX_READ_AHEAD_BYTES)
+        and not needs_bytes_from(padding_start + _MAX_PREFETCH_BYTES)
     ):
         return pixels
     raise ValueError("extraneous bytes after the scan data")
