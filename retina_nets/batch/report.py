@@ -21,7 +21,13 @@ def render_report(rows: Sequence[Row]) -> str:
     """Return one HTML file with the table's values. It has no absolute path."""
     omitted = "photo", "output_prefix", *PROVENANCE_COLUMNS
     columns = [column for column in rows[0] if column not in omitted]
+    # The reasons are half of a row's size, and few are distinct.
+    reason_indices = {
+        text: i for i, text in enumerate(dict.fromkeys(row["missing"] for row in rows))
+    }
+    rows = [row | {"missing": reason_indices[row["missing"]]} for row in rows]
     study = {
+        "missing": list(reason_indices),
         "columns": [*columns, "url"],
         "rows": [
             [*map(row.get, columns), quote(os.fsencode(row["output_prefix"] or ""))] for row in rows

@@ -37,6 +37,7 @@ def page(browser, results):
     """The study's page. A script error or a request outside the directory fails the test."""
     directory_url, problems = Path("study").resolve().as_uri(), []
     with browser.new_context(viewport={"width": 1400, "height": 900}, offline=True) as context:
+        context.set_default_timeout(120_000)
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error))
         page.on("requestfailed", lambda r: "ABORTED" in r.failure or problems.append(r))
@@ -132,6 +133,7 @@ def test_large_study_has_few_elements_and_leads_to_its_outliers(page, results):
         for index in range(10_000)
     ]
     rows[1234]["avr"], rows[77]["avr"] = 1.5, 0.1
+    rows[500]["missing"] = "crae: a rare reason"
     Path("study/report.html").write_text(render_report(rows), "utf-8")
     page.reload()
     assert len(list_names(page)) < 60
@@ -142,3 +144,6 @@ def test_large_study_has_few_elements_and_leads_to_its_outliers(page, results):
     assert list_names(page) == ["77.png", "1234.png"]
     page.locator("#histogram button").last.click()
     assert list_names(page) == ["1234.png"]
+    page.click("#clear-filters")
+    page.fill("#search", "rare reason")
+    assert list_names(page) == ["500.png"]

@@ -19,6 +19,7 @@ function selectRow(row) {
 
 function selectField(field) {
   state.field = select("#field").value = field;
+  scrollToColumn(field);
   renderHistogram();
   renderValues();
   renderGeometry();

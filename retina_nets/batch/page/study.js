@@ -5,6 +5,7 @@ const study = JSON.parse(select("#study").textContent);
 const rows = study.rows.map((values) => {
   const row = {};
   study.columns.forEach((column, index) => (row[column] = values[index]));
+  row.missing = study.missing[row.missing];
   return row;
 });
 const isMissing = (value) => value === null || value === "";

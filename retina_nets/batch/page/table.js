@@ -90,18 +90,32 @@ function scrollToRow(row) {
   scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top - height), top);
 }
 
+function scrollToColumn(column) {
+  const titles = select("#titles").children;
+  const { offsetLeft, offsetWidth } = titles[columns.indexOf(column)];
+  const minimum = offsetLeft + offsetWidth - scroller.clientWidth;
+  const maximum = offsetLeft - titles[0].offsetWidth; // The first column covers the others.
+  scroller.scrollLeft = Math.min(Math.max(scroller.scrollLeft, minimum), maximum);
+}
+
 function renderTable() {
   const rowCount = state.visibleRows.length;
   const pageSize = Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 10;
   const first = Math.floor(scroller.scrollTop / ROW_HEIGHT) - 5;
   const start = Math.max(0, Math.min(first, rowCount - pageSize));
   const page = state.visibleRows.slice(start, start + pageSize);
-  const createSpacer = (count) => createElement("tr", { style: `height: ${count * ROW_HEIGHT}px` });
-  select("tbody").replaceChildren(
-    createSpacer(start),
-    ...page.map(createTableRow),
-    createSpacer(rowCount - start - page.length),
-  );
+  select("#above").style.height = `${start * ROW_HEIGHT}px`;
+  select("#below").style.height = `${(rowCount - start - page.length) * ROW_HEIGHT}px`;
+  // Unchanged rows keep their elements, and so their layout.
+  const body = select("#rows");
+  for (const element of [...body.children]) {
+    if (!page.includes(element.row) || element.verdict !== element.row.verdict) element.remove();
+  }
+  page.forEach((row, index) => {
+    const element = [...body.children].find((child) => child.row === row) ?? createTableRow(row);
+    if (body.children[index] !== element) body.insertBefore(element, body.children[index]);
+    element.classList.toggle("selected", row === state.current);
+  });
 }
 
 function createTableRow(row) {
@@ -111,6 +125,5 @@ function createTableRow(row) {
     const className = numericColumns.has(column) ? "number" : stateClass;
     return createElement("td", { className, title: text }, text);
   });
-  const className = row === state.current ? "selected" : "";
-  return createElement("tr", { className, onclick: () => selectRow(row) }, ...cells);
+  return createElement("tr", { row, verdict: row.verdict, onclick: () => selectRow(row) }, ...cells);
 }
