@@ -34,8 +34,8 @@ def predict_batch(
 ) -> Iterator[Prediction]:
     """Yield `predict(model, photo, ...)` for each photo, in order, computed on every core.
 
-    `photos` may be endless: at most two photos per thread are read ahead. The model is in eval
-    mode until the iterator is exhausted or closed.
+    `photos` may be endless: at most two photos per thread are read ahead. Until the iterator is
+    exhausted or closed, the model is in eval mode, and torch's threads are divided among photos.
 
     Raises:
         ImageError: A photo cannot be used. The results before it have been yielded.

@@ -12,6 +12,7 @@ from PIL import Image
 from support.synthetic import make_fundus_sample, save_image
 
 from retina_nets import QualityWarning, RetinaNetsError, predict, predict_batch
+from retina_nets.batch import segmenter
 
 PHOTOS = [make_fundus_sample(seed)[0] for seed in range(7)]
 
@@ -59,6 +60,22 @@ def test_error_follows_the_earlier_results_and_names_its_index(model, invalid):
     assert len(list(itertools.islice(results, 2))) == 2
     with pytest.raises(RetinaNetsError, match=r"photos\[2\]"):
         next(results)
+
+
+def test_photos_that_exceed_the_memory_budget_run_alone(model, monkeypatch):
+    active, overlaps, segment_image = [], [], segmenter.segment_image
+
+    def record_overlap(*arguments):
+        active.append(None)
+        prediction = segment_image(*arguments)
+        overlaps.append(len(active))
+        active.pop()
+        return prediction
+
+    monkeypatch.setattr(segmenter, "segment_image", record_overlap)
+    monkeypatch.setattr(segmenter, "_MAX_PIXELS_IN_PROGRESS", 128 * 128)
+    list(predict_batch(model, PHOTOS, working_diameter=64))
+    assert overlaps == [1] * len(PHOTOS)
 
 
 def test_ungradable_photo_warns(model):

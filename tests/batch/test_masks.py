@@ -55,6 +55,12 @@ def test_colliding_stems_get_longer_names(model):
     assert_masks_match_their_photos(model)
 
 
+def test_names_that_macos_treats_as_one_file_collide():
+    write_photos("a/\u00fc.png", "a/u\u0308.bmp")
+    run_predict("a")
+    assert [row["mask"][-13:] for row in read_table()] == [".bmp_mask.png", ".png_mask.png"]
+
+
 def test_name_survives_a_new_sibling_and_a_move(model):
     write_photos("a/x.png")
     run_predict("a")
