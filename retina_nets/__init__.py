@@ -9,7 +9,7 @@ __lazy_modules__ = [
 
 from retina_nets.batch import FileResult, measure_files, predict_batch, predict_files
 from retina_nets.errors import QualityWarning, RetinaNetsError
-from retina_nets.evaluation import evaluate
+from retina_nets.evaluation import compare, evaluate
 from retina_nets.inference.export import export_onnx
 from retina_nets.inference.predict import Prediction, predict
 from retina_nets.inference.quality import Quality
@@ -62,6 +62,7 @@ __all__ = [
     "SegmentationModel",
     "UNet",
     "__version__",
+    "compare",
     "convert_to_deformable",
     "create_model",
     "create_transform",
