@@ -132,4 +132,9 @@ def _list_run_notes(run: Run) -> list[str]:
             "also used model-labelled targets: its starting network labelled the\n"
             "child classes of photos that had no label for them."
         )
+    if run.recipe.get("trains") == "fovea_network":
+        notes.append(
+            "trained only the fovea network, on IDRiD's centers and on model-labelled regions in\n"
+            "training photos of DeepDRiD (Liu et al., Patterns, 2022; reported terms: CC BY-SA 4.0)."
+        )
     return notes

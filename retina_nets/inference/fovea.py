@@ -16,7 +16,7 @@ from retina_nets.data.preprocessing import to_chw_tensor
 from retina_nets.models.fovea import INPUT_SIZE
 
 THUMBNAIL_SIZE = 2 * INPUT_SIZE
-_WINDOW_RADIUS = 5  # In input pixels. It is about half of the disc's diameter.
+_WINDOW_RADIUS = 7  # In input pixels. It is about half of the disc's diameter.
 _MIN_PROBABILITY = 0.5  # Of the window around the peak
 
 
