@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import retina_nets
-from benchmarks.accuracy import measurements, quality, robustness, weights
-from benchmarks.accuracy.ablations import ABLATIONS, run_ablations
+from benchmarks.accuracy import measurements, quality, robustness, stability, weights
+from benchmarks.accuracy.ablations import ABLATIONS, RECORDED_ADAMW_MULTIPLIER, run_ablations
 from benchmarks.accuracy.workspace import Workspace
 from benchmarks.storage import RESULTS_DIRECTORY
 
@@ -32,23 +32,37 @@ def main(context: click.Context, **options: Any) -> None:
 )
 @click.option("--steps", default=3000, type=click.IntRange(1))
 @click.option("--seed", "seeds", multiple=True, default=[0, 1, 2])
+@click.option("--adamw-multiplier", default=RECORDED_ADAMW_MULTIPLIER)
 @click.pass_obj
 def measure_ablations(
-    workspace: Workspace, rows: Sequence[str], steps: int, seeds: Sequence[int]
+    workspace: Workspace,
+    rows: Sequence[str],
+    steps: int,
+    seeds: Sequence[int],
+    adamw_multiplier: float,
 ) -> None:
     """Train the rows of the papers' ablation tables on DRIVE."""
-    run_ablations(workspace, rows, steps, seeds)
+    run_ablations(workspace, rows, steps, seeds, adamw_multiplier)
 
 
 @main.command("weights")
 @click.argument("names", nargs=-1, type=click.Choice(retina_nets.list_pretrained()))
-@click.option("--retrain", is_flag=True, help="Repeat the recorded runs first.")
+@click.option("--retrain", is_flag=True, help="Train them first.")
 @click.pass_obj
 def measure_weights(workspace: Workspace, names: Sequence[str], retrain: bool) -> None:
     """Score the named bundled weights, or all."""
     for name in names or retina_nets.list_pretrained():
         directory = weights.retrain_weights(workspace, name) if retrain else None
         weights.score_checkpoint(workspace, name, directory)
+
+
+@main.command("stability")
+@click.option("--model", "name", default="dt_net.anatomy")
+@click.option("--stride", default=1, type=click.IntRange(1), help="Use every n-th photo.")
+@click.pass_obj
+def measure_stability(workspace: Workspace, name: str, stride: int) -> None:
+    """Measure mirrored, blurred and compressed copies of the test photos of HRF and FIVES."""
+    stability.measure_stability(workspace, name, stride)
 
 
 @main.command("unseen-cameras")

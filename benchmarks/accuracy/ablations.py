@@ -13,6 +13,8 @@ from benchmarks.accuracy.workspace import Workspace
 from retina_nets.training import Recipe
 
 _STEPS_PER_CHECKPOINT = 500
+# The value in the runs behind the recorded results and the single-set weights
+RECORDED_ADAMW_MULTIPLIER = 2.0
 METRICS = "f1", "auc", "sensitivity"
 
 
@@ -62,15 +64,19 @@ def create_recipe_length(step_count: int) -> dict[str, int]:
 
 
 def run_ablations(
-    workspace: Workspace, rows: Iterable[str], step_count: int, seeds: Iterable[int]
+    workspace: Workspace,
+    rows: Iterable[str],
+    step_count: int,
+    seeds: Iterable[int],
+    adamw_multiplier: float,
 ) -> None:
     """Train each row with each seed on DRIVE, and score it on the test split."""
     for seed in seeds:
         for row in rows:
             source, settings, _ = ABLATIONS[row]
-            recipe = Recipe(seed=seed, validation_share=0).replace(
-                **create_recipe_length(step_count), **settings
-            )
+            recipe = Recipe(
+                seed=seed, validation_share=0, adamw_multiplier=adamw_multiplier
+            ).replace(**create_recipe_length(step_count), **settings)
             model, _ = workspace.train_model(source, ["DRIVE"], recipe)
             metrics = retina_nets.evaluate(model, workspace.open_dataset("DRIVE")).metrics
             result = {"row": row, "steps": step_count, "seed": seed}
