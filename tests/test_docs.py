@@ -53,6 +53,7 @@ def run_example(tmp_path, monkeypatch, capsys):
         ("layers_in_resnet", "the same"),
         ("layers_in_smp", "Loss"),
         ("draw_sampling_and_attention", "sum to 1.000"),
+        pytest.param("segment_cracks", "| Cracks | crack | unet |", marks=pytest.mark.slow),
     ],
 )
 def test_example(run_example, name, expected_output):

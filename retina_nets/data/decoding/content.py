@@ -40,11 +40,11 @@ def read_content(source: ImageFile) -> bytes:
     """Return the content of `source`, decompressed if it is gzipped."""
     if isinstance(source, str | os.PathLike):
         content = _resolve_regular_file(source).read_bytes()
-    elif isinstance(source, io.Reader):
-        content = _read_stream(source)
-    else:
+    elif isinstance(source, bytes | bytearray | memoryview):
         content = bytes(source)
         limits.check_byte_count(len(content), "the file")
+    else:
+        content = _read_stream(source)
     if content.startswith(b"\x1f\x8b"):
         content = _decompress_gzip(content)
     if not content:

@@ -115,7 +115,7 @@ def _decode_strictly(stream: bytes, color_space: str) -> ImageArray:
 
 
 def _decode_leniently(segments: list[Segment], color_space: str) -> ImageArray:
-    return imagecodecs.jpeg8_decode(join_segments(segments), outcolorspace=color_space)
+    return np.asarray(imagecodecs.jpeg8_decode(join_segments(segments), outcolorspace=color_space))
 
 
 def _decode_uncommon_subsampling(segments: list[Segment], color_space: str) -> ImageArray:
