@@ -52,7 +52,7 @@ def plan_jobs(manifest: Manifest, inputs: Sequence[Path]) -> tuple[list[Job], in
     earlier_inputs = [Path(os.path.normpath(directory / path)) for path in recorded_inputs]
     files, non_image_count = find_inputs(inputs, filter(os.path.exists, earlier_inputs))
     new_inputs = [get_relative_path(path, directory) for path in inputs if os.path.exists(path)]
-    manifest.update(records={"inputs": list(dict.fromkeys(recorded_inputs + new_inputs))})
+    manifest.update_entries(records={"inputs": list(dict.fromkeys(recorded_inputs + new_inputs))})
 
     sources = {file: get_relative_path(file.path, directory) for file in files}
     prefixes = _assign_prefixes(manifest, sources)

@@ -82,7 +82,7 @@ class PhotoProcessor:
         )
         if is_cached:
             if record != stored:
-                self.manifest.update(records=to_entry(prefix, record))
+                self.manifest.update_entries(records=to_entry(prefix, record))
         elif job.is_requested:
             record = replace(record, edits={} if self.overwrite else edits)
             record = self._write_outputs(job.path, prefix, record, stored)

@@ -54,8 +54,8 @@ def iterate_records(manifest: Manifest) -> Iterator[tuple[str, PhotoRecord]]:
 
 
 def to_entry(prefix: str, record: PhotoRecord | None) -> dict[str, Row | None]:
-    """Return the `records` argument of `Manifest.update` that stores or deletes a record."""
-    return {_RECORD_PREFIX + prefix: record and vars(record)}
+    """Return the `records` argument of `Manifest.update_entries` that stores or deletes a record."""
+    return {_RECORD_PREFIX + prefix: vars(record) if record else None}
 
 
 def get_relative_path(path: Path, directory: Path) -> str:
@@ -89,12 +89,12 @@ def release_outputs(manifest: Manifest, prefix: str, source: str) -> None:
                 if os.path.lexists(manifest.directory / filename):
                     manifest.back_up_file(filename)
         manifest.remove_files(filenames)
-        manifest.update(records=to_entry(prefix, None))
+        manifest.update_entries(records=to_entry(prefix, None))
 
 
 def move_outputs(manifest: Manifest, prefix: str, new_prefix: str, record: PhotoRecord) -> None:
     """Rename a photo's outputs, including the edited ones."""
-    manifest.update(records={"move": [prefix, new_prefix, vars(record)]})
+    manifest.update_entries(records={"move": [prefix, new_prefix, vars(record)]})
     complete_move(manifest)
 
 
@@ -111,8 +111,8 @@ def complete_move(manifest: Manifest) -> None:
             # On macOS and Windows, names that differ only in case are the same file.
             if os.path.lexists(new_path) and not (new_path.exists() and new_path.samefile(path)):
                 manifest.remove_files([new_filename])
-            manifest.update({new_filename: manifest.hashes.get(filename)})
+            manifest.update_entries({new_filename: manifest.hashes.get(filename)})
             new_path.parent.mkdir(parents=True, exist_ok=True)
             path.rename(new_path)
     entries = to_entry(prefix, None) | to_entry(new_prefix, record) | {"move": None}
-    manifest.update(dict.fromkeys(names), entries)
+    manifest.update_entries(dict.fromkeys(names), entries)

@@ -112,10 +112,12 @@ class Manifest:
             if not overwrite:
                 self.check_replaceable(filename)
             self.back_up_file(filename)
-        self.update(hashes, records)
+        self.update_entries(hashes, records)
         paths = {self.directory / filename: content for filename, content in contents.items()}
         write_files_atomically(paths, self._path.parent)
-        self.update({name: digests[:1] for name, digests in hashes.items() if len(digests) > 1})
+        self.update_entries(
+            {name: digests[:1] for name, digests in hashes.items() if len(digests) > 1}
+        )
 
     def back_up_file(self, filename: str) -> None:
         """Rename a file to the first unused backup name, with a warning."""
@@ -132,9 +134,9 @@ class Manifest:
             if self.is_protected(filename):
                 self.back_up_file(filename)
             (self.directory / filename).unlink(missing_ok=True)
-        self.update(removed)
+        self.update_entries(removed)
 
-    def update(
+    def update_entries(
         self,
         hashes: Mapping[str, list[str] | None] | None = None,
         records: Mapping[str, Any] | None = None,

@@ -20,17 +20,17 @@ class Killed(BaseException):
 def kill_after(operation_count):
     counter = itertools.count()
 
-    def guard(function):
-        def call(*arguments, **keywords):
+    def wrap_operation(function):
+        def call_or_raise(*arguments, **keywords):
             if next(counter) >= operation_count:
                 raise Killed
             return function(*arguments, **keywords)
 
-        return call
+        return call_or_raise
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
         for name in ("open", "replace", "rename", "unlink"):
-            patch.setattr(Path, name, guard(getattr(Path, name)))
+            patch.setattr(Path, name, wrap_operation(getattr(Path, name)))
         yield
 
 

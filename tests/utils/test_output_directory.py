@@ -66,8 +66,8 @@ def test_lock_is_exclusive_and_merges_the_journals(tmp_path):
     (tmp_path / f".{'0' * 32}.part").touch()
     (tmp_path / ".download.part").touch()
     with lock_directory(tmp_path) as manifest:
-        manifest.update(records={"a": 1})
-        Manifest(tmp_path, rank=1).update(records={"b": 2})
+        manifest.update_entries(records={"a": 1})
+        Manifest(tmp_path, rank=1).update_entries(records={"b": 2})
         with pytest.raises(RetinaNetsError, match="Another run"):
             write_files(tmp_path, {})
     assert Manifest(tmp_path).records == {"a": 1, "b": 2}
