@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 from retina_nets.errors import RetinaNetsError
@@ -122,7 +123,7 @@ def _attend_in_windows(
     columns = _build_gather_indices(
         queries.shape[3], source_size[1], window_shape[1], pool, column_table
     )
-    q, k, v = (x.permute(0, 2, 3, 1).unflatten(3, (heads, -1)) for x in (queries, keys, values))
+    q, k, v = (rearrange(x, "b (h d) y x -> b y x h d", h=heads) for x in (queries, keys, values))
     row_positions = F.embedding(rows.table_rows, row_table).unflatten(2, (heads, -1))
     column_positions = F.embedding(columns.table_rows, column_table).unflatten(2, (heads, -1))
     row_logits = torch.einsum("byxhd,ykhd->byxhk", q, row_positions)
@@ -147,32 +148,25 @@ def _attend_in_windows(
 
 def _gather_windows(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Rearrange (b, y, x, h, d) to (b·windows, h, pixels per window, d), with clamped indices."""
-    _, height, width, heads, depth = x.shape
+    height, width = x.shape[1:3]
     row_starts = rows.clamp(max=height - 1)[:, None, :, None] * width
     indices = row_starts + columns.clamp(max=width - 1)[:, None]
     # Unlike that of `x[indices]`, the backward pass of `index_select` does not sort.
     pixels = x.flatten(1, 2).index_select(1, indices.flatten())
-    window_count = x.shape[0] * rows.shape[0] * columns.shape[0]
-    return pixels.reshape(window_count, rows.shape[1] * columns.shape[1], heads, depth).transpose(
-        1, 2
-    )
+    return rearrange(pixels, "b (w p) h d -> (b w) h p d", p=rows.shape[1] * columns.shape[1])
 
 
 def _merge_windows(
     x: Tensor, rows: _AxisIndices, columns: _AxisIndices, shape: Sequence[int]
 ) -> Tensor:
     """Invert `_gather_windows` of the queries, into a (B, C, H, W) `shape`."""
-    batch_size, channels, height, width = shape
+    height, width = shape[2:]
     windows_per_row, window_width = columns.queries.shape
     windows = rows.windows[:, None] * windows_per_row + columns.windows
     indices = windows * x.shape[2] + rows.positions[:, None] * window_width + columns.positions
-    pixel_count = rows.queries.shape[0] * windows_per_row * x.shape[2]
-    pixels = (
-        x.transpose(1, 2)
-        .reshape(batch_size, pixel_count, channels)
-        .index_select(1, indices.flatten())
-    )
-    return pixels.reshape(batch_size, height, width, channels).permute(0, 3, 1, 2)
+    pixels = rearrange(x, "(b w) h p d -> b (w p) (h d)", w=rows.queries.shape[0] * windows_per_row)
+    pixels = pixels.index_select(1, indices.flatten())
+    return rearrange(pixels, "b (y x) c -> b c y x", y=height, x=width)
 
 
 def _build_one_hot_positions(window_shape: Sequence[int], keys: Tensor) -> Tensor:
