@@ -54,7 +54,7 @@ def iterate_records(manifest: Manifest) -> Iterator[tuple[str, PhotoRecord]]:
 
 
 def to_entry(prefix: str, record: PhotoRecord | None) -> dict[str, Row | None]:
-    """Return the `records` argument of `Manifest.update_entries` that stores or deletes a record."""
+    """Return the entry of `Manifest.records` that stores or deletes a record."""
     return {_RECORD_PREFIX + prefix: vars(record) if record else None}
 
 
