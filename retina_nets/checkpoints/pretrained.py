@@ -110,7 +110,7 @@ class PretrainedMixin(nn.Module):
             CheckpointError: The directory has another program's `config.json` or weights, the
                 network was changed after its construction, or its arguments are not JSON data.
         """
-        self._serialize().write(expand_path(save_directory))
+        self._serialize_checkpoint().write_files(expand_path(save_directory))
 
     def push_to_hub(
         self,
@@ -140,14 +140,14 @@ class PretrainedMixin(nn.Module):
         """
         return push_checkpoint(
             repo_id,
-            self._serialize(),
+            self._serialize_checkpoint(),
             private=private,
             token=token,
             revision=revision,
             message=commit_message,
         )
 
-    def _serialize(self) -> SerializedCheckpoint:
+    def _serialize_checkpoint(self) -> SerializedCheckpoint:
         self.check_restorable()
         return SerializedCheckpoint(self.config, self._get_checkpoint_state(), self.is_registered)
 

@@ -80,7 +80,7 @@ class SerializedCheckpoint:
             ),
         }
 
-    def write(self, directory: Path) -> None:
+    def write_files(self, directory: Path) -> None:
         """Write the files to `directory`, or none of them if one fails."""
         is_bundled = directory.resolve().parent == BUNDLED_WEIGHTS_DIRECTORY.resolve()
         filenames = CONFIG_FILENAME, WEIGHTS_FILENAME, MODEL_CARD_FILENAME
