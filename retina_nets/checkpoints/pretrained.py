@@ -37,16 +37,17 @@ class PretrainedMixin(nn.Module):
         self.class_names: list[str] = []
         self.class_parents: dict[str, str] = {}
         self.seen_photos: list[str] = []
-        self._provenance = _Provenance("")
+        self._provenance, self._assigned_name = _Provenance(""), ""
 
     @property
     def name(self) -> str:
         """The checkpoint's name, such as `dt_net.general`, or the architecture after a change."""
-        return (self._provenance.name and self._get_provenance().name) or self.architecture
+        checkpoint_name = self._provenance.name and self._get_provenance().name
+        return self._assigned_name or checkpoint_name or self.architecture
 
     @name.setter
     def name(self, name: str) -> None:
-        self._provenance = replace(self._get_provenance(), name=name)
+        self._assigned_name = name
 
     @property
     def quality_calibration(self) -> dict[str, float] | None:

@@ -33,15 +33,10 @@ class ExternalModel(SegmentationModel):
         in_channels = next(filter(None, convolutions), 3)
         class_names = getattr(network, "class_names", ())
         super().__init__(in_channels, len(class_names) or _count_classes(network, in_channels))
-        self.network, self.training = network, network.training
+        self.network, self.name, self.training = network, type(network).__name__, network.training
         self.has_preprocessing = isinstance(getattr(network, "preprocessing", None), Preprocessing)
         for name in _METADATA[0 if self.has_preprocessing else 1 :]:
             setattr(self, name, getattr(network, name, getattr(self, name)))
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        """The name of the network's class."""
-        return type(self.network).__name__
 
     @property
     def is_trained(self) -> bool:

@@ -94,6 +94,19 @@ def test_quality_calibration_is_valid_only_for_its_weights(tmp_path):
     assert retina_nets.create_model(tmp_path).quality_calibration is None
 
 
+def test_score_replaces_only_that_of_the_same_set_class_and_protocol():
+    network = retina_nets.UNet(widths=[4])
+    scores = [
+        Score("DRIVE", "fov", {"f1": 0.1}),
+        Score("STARE", "fov", {"f1": 0.2}),
+        Score("DRIVE", "frame", {"f1": 0.3}),
+        Score("DRIVE", "fov", {"f1": 0.4}, "artery"),
+    ]
+    for score in (Score("DRIVE", "fov", {"f1": 0.9}), *scores):
+        network.add_score(score)
+    assert network.config.history.scores == scores
+
+
 def test_pretrained_false_keeps_only_the_architecture():
     network = retina_nets.create_model("dt_net.drive", pretrained=False, classes=4)
     assert (network.classes, network.is_trained, network.config.history) == (4, False, None)

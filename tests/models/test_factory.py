@@ -46,6 +46,20 @@ def test_invalid_name_or_argument_raises(name, arguments, message):
         create_model(name, **arguments)
 
 
+def test_model_name_takes_precedence_over_a_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("dunet", "dunet.drive", "mine"):
+        retina_nets.UNet(widths=[4]).save_pretrained(name)
+        assert create_model(name).architecture == ("unet" if name == "mine" else "dunet")
+
+
+def test_new_head_has_the_dtype_and_mode_of_the_network():
+    model = retina_nets.DTNet(widths=[4, 4, 4]).double().eval()
+    model.reset_head(2)
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.float64}
+    assert not any(module.training for module in model.modules())
+
+
 @pytest.mark.usefixtures("isolated_registry")
 def test_registered_network_saves_and_loads(tmp_path):
     @retina_nets.register_model("tiny")

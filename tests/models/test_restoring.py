@@ -119,6 +119,15 @@ def test_added_class_keeps_the_side_outputs():
     torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "arguments", [{"class_names": ["vessel"]}, {"in_chans": 1}, {"num_classes": 2}]
+)
+def test_adaptation_keeps_the_fovea_network(arguments):
+    expected = create_model("dt_net.anatomy").fovea_network.state_dict()
+    actual = create_model("dt_net.anatomy", **arguments).fovea_network.state_dict()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 def test_set_classes_does_not_move_a_trained_name():
     model = create_model("dt_net.anatomy")
     with pytest.raises(RetinaNetsError, match=r"\['vein', 'artery'\].*select_classes"):
