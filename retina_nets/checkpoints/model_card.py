@@ -135,6 +135,7 @@ def _list_run_notes(run: Run) -> list[str]:
     if run.recipe.get("trains") == "fovea_network":
         notes.append(
             "trained only the fovea network, on IDRiD's centers and on model-labelled regions in\n"
-            "training photos of DeepDRiD (Liu et al., Patterns, 2022; reported terms: CC BY-SA 4.0)."
+            "training photos of DeepDRiD (Liu et al., Patterns, 2022; reported terms: "
+            "CC BY-SA 4.0)."
         )
     return notes

@@ -15,6 +15,7 @@ from retina_nets.models.base import SegmentationModel
 from retina_nets.models.recomputation import call_with_recomputation
 from retina_nets.models.timm_encoder import TimmEncoder
 from retina_nets.ops.checks import check_nchw_shape
+from retina_nets.ops.dispatch import is_tracing_for_export
 from retina_nets.ops.layout import to_channels_last
 from retina_nets.ops.resample import max_pool, upsample_to
 from retina_nets.utils.validation import check_integer_sequence, check_positive, check_range
@@ -244,7 +245,7 @@ class EncoderDecoder(SegmentationModel):
             new[targets] = old[sources]
 
     def _call_block(self, block: nn.Module, *inputs: Tensor) -> Any:
-        if self.grad_checkpointing and torch.is_grad_enabled():
+        if self.grad_checkpointing and torch.is_grad_enabled() and not is_tracing_for_export():
             return call_with_recomputation(block, *inputs)
         return block(*inputs)
 

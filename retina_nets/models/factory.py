@@ -31,7 +31,7 @@ def list_pretrained() -> list[str]:
 
 
 @overload
-def create_model(  # type: ignore[overload-overlap]
+def create_model(
     name: PathLike, pretrained: bool | None = None, *, features_only: Literal[True], **options: Any
 ) -> FeatureExtractor: ...
 @overload
@@ -135,7 +135,8 @@ def from_pretrained(
     if is_repo_id and not expand_path(name).exists():
         name = f"hf-hub:{name}"
     if network is None:
-        return create_model(name, True, **options)
+        model: nn.Module = create_model(name, True, **options)
+        return model
     if unsupported := sorted(options.keys() - {"revision", "token", "cache_dir"}):
         raise RetinaNetsError(f"{unsupported} cannot be combined with network=")
     source = resolve_model_source(name, list_models(), True, **options)

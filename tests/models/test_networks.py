@@ -162,6 +162,17 @@ def test_global_window_makes_distant_pixels_interact(name):
         assert bool(grad[..., -64:].abs().max() > 1e-9) == is_connected
 
 
+@pytest.mark.slow
+def test_onnx_omits_the_fovea_network_and_grad_checkpointing(tmp_path):
+    network = create_perturbed_model("dt_net", widths=[4], fovea_network=True)
+    network.set_grad_checkpointing()
+    retina_nets.export_onnx(network, tmp_path / "net.onnx")
+    exported, x = onnx.load(tmp_path / "net.onnx"), torch.randn(1, 3, 9, 7)
+    assert not any("fovea" in tensor.name for tensor in exported.graph.initializer)
+    (logits,) = ReferenceEvaluator(exported).run(None, {"image": x.numpy()})
+    np.testing.assert_allclose(logits, network(x).detach(), atol=1e-3)
+
+
 def test_torchinfo_sees_every_parameter():
     network = retina_nets.create_model("dt_net")
     summary = torchinfo.summary(network, (1, 3, 64, 64), verbose=0)
