@@ -38,7 +38,7 @@ def main() -> None:
         for key in "rr" + "a" * 12:
             page.keyboard.press(key)
         page.select_option("#field", "temporal_vein_width")
-        page.wait_for_function("document.querySelector('#photo image')?.decode().then(() => true)")
+        page.locator("#masks image").last.evaluate("image => image.decode()")
         page.screenshot(path=_REPOSITORY_ROOT / "docs" / "images" / "review.jpg", quality=85)
 
 

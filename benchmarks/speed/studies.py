@@ -34,7 +34,7 @@ def _time_page_load(path: Path) -> float:
         start = time.perf_counter()
         page.goto(path.as_uri())
         page.keyboard.press("ArrowDown")
-        page.wait_for_function("document.querySelector('#photo image')?.decode().then(() => true)")
+        page.locator("#masks image").last.evaluate("image => image.decode()")
         return time.perf_counter() - start
 
 

@@ -53,10 +53,7 @@ def list_names(page):
 
 def read_view_color(page, x, y):
     """Return the color on the screen at a pixel of the photo."""
-    page.wait_for_function(
-        "document.querySelector('#photo image') && Promise.all([...document.querySelectorAll("
-        "'image')].map((image) => image.decode()))"
-    )
+    page.locator("image").evaluate_all("images => Promise.all(images.map(i => i.decode()))")
     matrix = page.evaluate("(({a, e, f}) => ({a, e, f}))(view.getScreenCTM())")
     point = matrix["a"] * (x + 0.5) + matrix["e"], matrix["a"] * (y + 0.5) + matrix["f"]
     return Image.open(io.BytesIO(page.screenshot())).getpixel(point)[:3]
@@ -106,7 +103,7 @@ def test_view_shows_the_masks_the_landmarks_and_the_used_vessels(page):
     assert read_view_color(page, x, y) == pytest.approx((90, 30, 30), abs=45)
     page.locator("#view").hover()
     page.mouse.wheel(0, -400)
-    page.wait_for_function("view.viewBox.baseVal.width < 120")
+    page.wait_for_function("() => view.viewBox.baseVal.width < 120")
 
 
 def test_verdicts_survive_a_reload_and_reach_the_table(page, run_study):
