@@ -11,7 +11,7 @@ function createTableHeader() {
     const isLong = ["name", "error", "reason", "missing"].includes(column);
     const title = createElement("th", { onclick: () => sortByColumn(column) }, column);
     title.dataset.column = column;
-    title.style.width = `${isLong ? 22 : Math.max(column.length + 4, 9)}ch`;
+    title.style.width = isLong ? "14rem" : `${Math.max(column.length + 2, 9)}ch`;
     select("#titles").append(title);
     const input = createElement("input", {
       ariaLabel: `Filter ${column}`,
@@ -94,7 +94,7 @@ function scrollToColumn(column) {
   const titles = select("#titles").children;
   const { offsetLeft, offsetWidth } = titles[columns.indexOf(column)];
   const minimum = offsetLeft + offsetWidth - scroller.clientWidth;
-  const maximum = offsetLeft - titles[0].offsetWidth; // The first column covers the others.
+  const maximum = offsetLeft - titles[0].offsetWidth - titles[1].offsetWidth; // These two are sticky.
   scroller.scrollLeft = Math.min(Math.max(scroller.scrollLeft, minimum), maximum);
 }
 
