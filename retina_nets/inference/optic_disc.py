@@ -14,14 +14,17 @@ from retina_nets.data.geometry import resize_image
 
 type Point = tuple[float, float]
 
+_IMPLAUSIBLE = "the optic disc is implausible"
 _MAX_CANDIDATE_COUNT = 8
 _MIN_DIAMETER = 0.025  # Relative to the field of view. A disc is about 0.13 of a 45° field.
-_MIN_ROUNDNESS = 0.3  # Area over that of the enclosing circle. Half of a disc has 0.5.
-_MIN_WHOLE_ROUNDNESS = 0.55
+# Area over that of the enclosing circle. Half of a disc has 0.5.
+_MIN_ROUNDNESS, _MIN_TRUNCATED_ROUNDNESS = 0.5, 0.3
 _RIM_MARGIN = 0.1  # In disc diameters. The mask of a truncated disc can end before the rim.
-_FOVEA_DISTANCES = 1.5, 4.5  # In disc diameters. The mean is about 2.6.
-_VESSEL_WIDTHS_PER_DISC = 4.5, 20
-_MIN_CONVERGENCE = 0.5  # Relative to the maximum over the image
+_MAX_OUTSIDE_FRACTION = 0.15  # Of the outline at that margin
+_FOVEA_DISTANCES = 1.5, 4.5  # In disc diameters
+_VESSEL_WIDTHS_PER_DISC = 4.5, 26
+# Relative to the maximum over the image. A second disc, as in a stereo pair, has a lower peak.
+_MIN_CONVERGENCE, _MIN_SECOND_CONVERGENCE = 0.96, 0.5
 _CONVERGENCE_SIZE = 256  # The diameter of the field of view at which orientations are estimated
 _DISC_SIZE = 128  # The diameter of the disc at which vessel widths are estimated
 
@@ -34,19 +37,13 @@ class Disc:
         contour: Its (n, 2) boundary pixels, as (x, y).
         center: The (x, y) centroid.
         diameter: The diameter of the circle of equal area.
-        roundness: The area over that of the enclosing circle.
+        is_truncated: Whether the edge of the field of view cuts it.
     """
 
     contour: ImageArray
     center: Point
     diameter: float
-    roundness: float
-
-    def is_whole(self, fov: Mask) -> bool:
-        """Return whether the disc is round, and its surroundings are inside `fov`."""
-        surroundings = self.center + (self.contour - self.center) * (1 + 2 * _RIM_MARGIN)
-        is_inside = sample_mask(fov, surroundings).mean() >= 0.85
-        return bool(is_inside and self.roundness >= _MIN_WHOLE_ROUNDNESS)
+    is_truncated: bool
 
 
 def sample_mask(mask: Mask, points: ImageArray) -> Mask:
@@ -56,9 +53,12 @@ def sample_mask(mask: Mask, points: ImageArray) -> Mask:
     return np.asarray(is_in_image & mask[y * is_in_image, x * is_in_image])
 
 
-def find_disc(
-    mask: Mask, vessel: Mask | None, fov_diameter: float, fovea: Point | None = None
-) -> Disc | str:
+def compute_equivalent_diameter(mask: Mask) -> float:
+    """Return the diameter of the circle whose area is that of `mask`."""
+    return math.sqrt(4 / math.pi * np.count_nonzero(mask))
+
+
+def find_disc(mask: Mask, vessel: Mask | None, fov: Mask, fovea: Point | None = None) -> Disc | str:
     """Return the only plausible component of `mask`, or the reason why there is none.
 
     A plausible disc is roughly round, has a credible size beside the vessels and the fovea, and
@@ -68,46 +68,51 @@ def find_disc(
     if not contours:
         return "no optic disc was found"
     largest = sorted(contours, key=cv2.contourArea, reverse=True)[:_MAX_CANDIDATE_COUNT]
-    candidates = [_measure_contour(contour[:, 0]) for contour in largest]
+    candidates = [_measure_contour(contour[:, 0], fov) for contour in largest]
+    fov_diameter = compute_equivalent_diameter(fov)
     tree = _VesselTree(vessel, fov_diameter) if vessel is not None and vessel.any() else None
-    defects = [_find_defect(disc, tree, fov_diameter, fovea) for disc in candidates]
+    defects = [_find_shape_defect(disc, tree, fov_diameter) for disc in candidates]
     discs = [disc for disc, defect in zip(candidates, defects, strict=True) if defect is None]
     if not discs:
-        return f"the optic disc is implausible: {defects[0]}"
-    if len(discs) > 1 and discs[1].diameter > 0.6 * discs[0].diameter:
+        return f"{_IMPLAUSIBLE}: {defects[0]}"
+    convergences = [tree.compute_convergence(disc) if tree else 1 for disc in discs]
+    disc = discs[int(np.argmax(convergences))]
+    if max(convergences) < _MIN_CONVERGENCE:
+        return f"{_IMPLAUSIBLE}: the vessels do not converge on it"
+    if any(
+        other is not disc
+        and convergence >= _MIN_SECOND_CONVERGENCE
+        and other.diameter > 0.6 * disc.diameter
+        for other, convergence in zip(discs, convergences, strict=True)
+    ):
         return "there is more than one optic disc"
-    return discs[0]
+    if fovea is not None and not disc.is_truncated:
+        distance = math.dist(disc.center, fovea) / disc.diameter
+        if not _FOVEA_DISTANCES[0] <= distance <= _FOVEA_DISTANCES[1]:
+            return f"{_IMPLAUSIBLE}: it is {distance:.1f} disc diameters from the fovea"
+    return disc
 
 
-def _measure_contour(contour: ImageArray) -> Disc:
+def _measure_contour(contour: ImageArray, fov: Mask) -> Disc:
     left, top, width, height = cv2.boundingRect(contour)
     filled = cv2.fillPoly(np.zeros((height, width), np.uint8), [contour - [left, top]], [1])
     moments = cv2.moments(filled, binaryImage=True)
-    area = moments["m00"]
-    center = left + moments["m10"] / area, top + moments["m01"] / area
-    diameter = math.sqrt(4 / math.pi * area)
-    enclosing_diameter = 2 * cv2.minEnclosingCircle(contour)[1] + 1
-    return Disc(contour, center, diameter, (diameter / enclosing_diameter) ** 2)
+    center = left + moments["m10"] / moments["m00"], top + moments["m01"] / moments["m00"]
+    outline = center + (contour - center) * (1 + 2 * _RIM_MARGIN)
+    is_truncated = bool(1 - sample_mask(fov, outline).mean() > _MAX_OUTSIDE_FRACTION)
+    return Disc(contour, center, compute_equivalent_diameter(filled.view(np.bool_)), is_truncated)
 
 
-def _find_defect(
-    disc: Disc, tree: _VesselTree | None, fov_diameter: float, fovea: Point | None
-) -> str | None:
+def _find_shape_defect(disc: Disc, tree: _VesselTree | None, fov_diameter: float) -> str | None:
     if disc.diameter < _MIN_DIAMETER * fov_diameter:
         return f"its diameter is {disc.diameter / fov_diameter:.1%} of the field of view"
-    if disc.roundness < _MIN_ROUNDNESS:
+    roundness = (disc.diameter / (2 * cv2.minEnclosingCircle(disc.contour)[1] + 1)) ** 2
+    if roundness < (_MIN_TRUNCATED_ROUNDNESS if disc.is_truncated else _MIN_ROUNDNESS):
         return "it is not round"
-    if fovea is not None:
-        distance = math.dist(disc.center, fovea) / disc.diameter
-        if not _FOVEA_DISTANCES[0] <= distance <= _FOVEA_DISTANCES[1]:
-            return f"it is {distance:.1f} disc diameters from the fovea"
-    if tree is None:
-        return None
-    if tree.compute_convergence(disc) < _MIN_CONVERGENCE:
-        return "the vessels do not converge on it"
-    ratio = disc.diameter / tree.estimate_trunk_width(disc)
-    if not _VESSEL_WIDTHS_PER_DISC[0] <= ratio <= _VESSEL_WIDTHS_PER_DISC[1]:
-        return f"it is {ratio:.1f} times as wide as the vessels around it"
+    if tree is not None:
+        ratio = disc.diameter / tree.estimate_trunk_width(disc)
+        if not _VESSEL_WIDTHS_PER_DISC[0] <= ratio <= _VESSEL_WIDTHS_PER_DISC[1]:
+            return f"it is {ratio:.1f} times as wide as the vessels around it"
     return None
 
 
@@ -120,17 +125,17 @@ class _VesselTree:
 
     @cached_property
     def _orientations(self) -> ImageArray:
-        """(h, w, 2) of cos 2θ and sin 2θ of the vessels' normal, weighted by their coverage."""
-        coverage = _scale_image(self._pixels, self._scale).astype(np.float32) / 255
+        """(h, w, 2) of cos 2θ and sin 2θ of the mask's gradient, weighted by its magnitude."""
+        coverage = _scale_image(self._pixels, self._scale)
         dx, dy = (cv2.Scharr(coverage, cv2.CV_32F, *order) for order in ((1, 0), (0, 1)))
-        tensor = cv2.blur(cv2.merge([dx * dx - dy * dy, 2 * dx * dy, dx * dx + dy * dy]), (5, 5))
-        return _scale_image(tensor[..., :2] * (coverage / (tensor[..., 2] + 1e-3))[..., None], 0.5)
+        magnitude = cv2.magnitude(dx, dy) + 1
+        return _scale_image(cv2.merge([(dx * dx - dy * dy) / magnitude, 2 * dx * dy / magnitude]), 0.5)
 
     def compute_convergence(self, disc: Disc) -> float:
-        """Return the radial vessel area around `disc`, relative to its maximum over all centers.
+        """Return the radial vessel length around `disc`, relative to its maximum over all centers.
 
-        The area around a center c is the sum of `cos 2(θ - φ) / r` over the vessel pixels at
-        polar coordinates (r, φ) from c, with r from 0.5 to 2.5 disc diameters.
+        The length around a center c is the sum of `cos 2(θ - φ) / r` over the vessels' edges at
+        polar coordinates (r, φ) from c, with direction θ, and r from 0.5 to 2.5 disc diameters.
         """
         scale = self._scale / 2
         diameter = min(max(disc.diameter * scale, 2), _CONVERGENCE_SIZE / 4)

@@ -105,7 +105,7 @@ def _select_disc(crop: FovCrop, planes: Mapping[str, ImageArray], threshold: flo
     disc = find_disc(
         (plane > threshold) & crop.fov_mask,
         None if vessel is None else (vessel > 0.5) & crop.fov_mask,
-        crop.diameter,
+        crop.fov_mask,
     )
     if isinstance(disc, str):
         return np.zeros_like(plane)

@@ -14,7 +14,7 @@ import numpy as np
 
 from retina_nets.data.arrays import Mask
 from retina_nets.data.classes import ARTERY, OPTIC_DISC, VEIN, merge_vessel_maps
-from retina_nets.inference.optic_disc import Disc, Point, find_disc, sample_mask
+from retina_nets.inference.optic_disc import Disc, Point, compute_equivalent_diameter, find_disc, sample_mask
 from retina_nets.measurement import caliber, tortuosity
 from retina_nets.measurement.fractal import compute_fractal_dimension
 from retina_nets.measurement.records import FEATURE_NAMES, MeasuredVessel, Measurements
@@ -218,7 +218,7 @@ class Features:
 
     @cached_property
     def _fov_diameter(self) -> float:
-        return math.sqrt(4 / math.pi * np.count_nonzero(self._get_mask("fov")))
+        return compute_equivalent_diameter(self._get_mask("fov"))
 
     @property
     def _scale(self) -> float:
@@ -229,7 +229,7 @@ class Features:
         if OPTIC_DISC not in self._masks:
             return f"there is no {OPTIC_DISC} mask"
         vessel = merge_vessel_maps(self._masks)
-        return find_disc(self._masks[OPTIC_DISC], vessel, self._fov_diameter, self._fovea)
+        return find_disc(self._masks[OPTIC_DISC], vessel, self._masks["fov"], self._fovea)
 
     @property
     def _disc(self) -> Disc:
@@ -237,10 +237,10 @@ class Features:
             raise MissingFeatureError(self._disc_or_reason)
         return self._disc_or_reason
 
-    @cached_property
+    @property
     def _whole_disc(self) -> Disc:
-        if not self._disc.is_whole(self._get_mask("fov")):
-            raise MissingFeatureError("the optic disc is incomplete or at the edge")
+        if self._disc.is_truncated:
+            raise MissingFeatureError("the optic disc is at the edge")
         return self._disc
 
     @property
