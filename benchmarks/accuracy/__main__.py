@@ -8,10 +8,19 @@ from typing import Any
 import click
 
 import retina_nets
-from benchmarks.accuracy import measurements, quality, robustness, stability, weights
+from benchmarks.accuracy import (
+    calibration,
+    deepdrid,
+    measurements,
+    quality,
+    robustness,
+    stability,
+    weights,
+)
 from benchmarks.accuracy.ablations import ABLATIONS, RECORDED_ADAMW_MULTIPLIER, run_ablations
 from benchmarks.accuracy.workspace import Workspace
 from benchmarks.storage import RESULTS_DIRECTORY
+from retina_nets.checkpoints.local import CONFIG_FILENAME
 
 
 @click.group(context_settings={"show_default": True})
@@ -74,10 +83,38 @@ def measure_unseen_cameras(workspace: Workspace, architecture: str, steps: int) 
     robustness.measure_unseen_cameras(workspace, architecture, steps)
 
 
+@main.command("calibrate")
+@click.argument("name", type=click.Choice(retina_nets.list_pretrained()))
+@click.option("--grades", is_flag=True, help="Also fit to the grades of DeepDRiD's training split.")
+@click.pass_obj
+def calibrate_weights(workspace: Workspace, name: str, grades: bool) -> None:
+    """Fit the quality score to bundled weights, and store it in their config.json."""
+    model = workspace.load_model(name)
+    model.quality_calibration = calibration.calibrate_model(workspace, model, grades)
+    path = Path(retina_nets.__file__).with_name("weights") / name / CONFIG_FILENAME
+    path.write_text(model.config.to_json(), "utf-8")
+
+
+@main.command("quality")
+@click.argument("name", type=click.Choice(retina_nets.list_pretrained()))
+@click.pass_obj
+def measure_quality(workspace: Workspace, name: str) -> None:
+    """Compare estimated_f1 with the true F1 on degraded test photos."""
+    quality.measure_estimate_error(workspace, name)
+
+
+@main.command("gradable")
+@click.argument("name", type=click.Choice(retina_nets.list_pretrained()))
+@click.option("--reduce", is_flag=True, help="Reduce the photos to 1,024 pixels first.")
+@click.pass_obj
+def measure_gradable(workspace: Workspace, name: str, reduce: bool) -> None:
+    """Count the gradable test photos, by diagnosis."""
+    quality.measure_gradable_rates(workspace, name, reduce)
+
+
 for command_name, function in {
     "changed-photos": robustness.measure_changed_photos,
-    "quality": quality.measure_quality,
-    "deepdrid": quality.measure_deepdrid,
+    "deepdrid": deepdrid.measure_deepdrid,
     "measurements": measurements.measure_agreement,
 }.items():
     main.command(command_name)(click.pass_obj(function))

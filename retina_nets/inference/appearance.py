@@ -38,8 +38,8 @@ class Appearance:
     color_fractions: list[float]
 
 
-def measure_appearance(crop: FovCrop) -> Appearance:
-    """Measure a reduced copy of the field of view."""
+def measure_appearance(crop: FovCrop, find_glare: bool = True) -> Appearance:
+    """Measure a reduced copy of the field of view. Without `find_glare`, no pixel is glare."""
     scale = min(1, _ANALYSIS_DIAMETER / crop.diameter)
     shape = tuple(max(1, round(length * scale)) for length in crop.fov_mask.shape)
     pixels = resize_image(crop.pixels, shape).astype(np.float32).clip(min=0)
@@ -53,6 +53,7 @@ def measure_appearance(crop: FovCrop) -> Appearance:
     shadow = fov & (illumination < _SHADOW_LEVEL * bright_level)
     is_clipped = (green >= _GLARE_LEVEL * brightest[fov].max()).view(np.uint8)
     glare = fov & (cv2.dilate(cv2.erode(is_clipped, np.ones((5, 5))), np.ones((11, 11))) > 0)
+    glare &= find_glare
     hidden = glare | shadow
     interior = cv2.erode((fov & ~glare).view(np.uint8), np.ones((15, 15)), borderValue=[0]) > 0
     edge_contrast, texture_contrast = _measure_contrasts(

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, Mask
-from retina_nets.data.geometry import resize_image
+from retina_nets.inference.masks import compute_equivalent_diameter, reduce_to_coverage, sample_mask
 
 type Point = tuple[float, float]
 
@@ -44,18 +44,6 @@ class Disc:
     center: Point
     diameter: float
     is_truncated: bool
-
-
-def sample_mask(mask: Mask, points: ImageArray) -> Mask:
-    """Return `mask` at (n, 2) `points`, as (x, y). It is false outside the image."""
-    x, y = np.rint(points).astype(np.intp).T
-    is_in_image = (x >= 0) & (x < mask.shape[1]) & (y >= 0) & (y < mask.shape[0])
-    return np.asarray(is_in_image & mask[y * is_in_image, x * is_in_image])
-
-
-def compute_equivalent_diameter(mask: Mask) -> float:
-    """Return the diameter of the circle whose area is that of `mask`."""
-    return math.sqrt(4 / math.pi * np.count_nonzero(mask))
 
 
 def find_disc(mask: Mask, vessel: Mask | None, fov: Mask, fovea: Point | None = None) -> Disc | str:
@@ -120,16 +108,16 @@ class _VesselTree:
     """Coarse statistics of a vessel mask, which require no centerlines."""
 
     def __init__(self, mask: Mask, fov_diameter: float) -> None:
-        self._pixels = mask.view(np.uint8) * np.uint8(255)
+        self._mask = mask
         self._scale = min(1, _CONVERGENCE_SIZE / fov_diameter)
 
     @cached_property
     def _orientations(self) -> ImageArray:
         """(h, w, 2) of cos 2θ and sin 2θ of the mask's gradient, weighted by its magnitude."""
-        coverage = _scale_image(self._pixels, self._scale)
+        coverage = reduce_to_coverage(self._mask, self._scale)
         dx, dy = (cv2.Scharr(coverage, cv2.CV_32F, *order) for order in ((1, 0), (0, 1)))
         magnitude = cv2.magnitude(dx, dy) + 1
-        return _scale_image(cv2.merge([(dx * dx - dy * dy) / magnitude, 2 * dx * dy / magnitude]), 0.5)
+        return cv2.pyrDown(cv2.merge([(dx * dx - dy * dy) / magnitude, 2 * dx * dy / magnitude]))
 
     def compute_convergence(self, disc: Disc) -> float:
         """Return the radial vessel length around `disc`, relative to its maximum over all centers.
@@ -156,7 +144,7 @@ class _VesselTree:
     def estimate_trunk_width(self, disc: Disc) -> float:
         """Return the width of the wider vessels within 1.5 diameters of the disc's center."""
         scale = min(1, _DISC_SIZE / disc.diameter)
-        region = _scale_image(self._pixels[_get_box(disc.center, 1.5 * disc.diameter)], scale)
+        region = reduce_to_coverage(self._mask[_get_box(disc.center, 1.5 * disc.diameter)], scale)
         radii = cv2.distanceTransform((region > 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
         ridge = radii[(radii >= cv2.dilate(radii, np.ones((3, 3), np.uint8))) & (radii > 0)]
         return (2 * float(np.percentile(ridge, 85)) - 0.5 if len(ridge) else 1) / scale
@@ -165,7 +153,3 @@ class _VesselTree:
 def _get_box(center: Point | ImageArray, radius: float) -> tuple[slice, slice]:
     columns, rows = (slice(max(0, int(c - radius)), int(c + radius) + 1) for c in center)
     return rows, columns
-
-
-def _scale_image(image: ImageArray, scale: float) -> ImageArray:
-    return resize_image(image, tuple(max(1, round(length * scale)) for length in image.shape[:2]))

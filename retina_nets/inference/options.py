@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from retina_nets.data.geometry import MAX_DIAMETER
 from retina_nets.data.preprocessing import Preprocessing
+from retina_nets.errors import RetinaNetsError
 from retina_nets.utils.validation import check_range
 
 DEFAULT_THRESHOLD = 0.5
@@ -29,4 +30,8 @@ class Options:
         """Return `preprocessing` with `working_diameter` applied."""
         if (size := self.working_diameter) is None:
             return preprocessing
+        if preprocessing.domain == "generic":
+            raise RetinaNetsError(
+                f"working_diameter={size} does not apply to domain='generic', which never resizes"
+            )
         return replace(preprocessing, smallest_diameter=size, largest_diameter=size)

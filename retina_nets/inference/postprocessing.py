@@ -46,37 +46,30 @@ class Probabilities(Mapping[str, ImageArray]):
 
 def clear_glare(
     crop: FovCrop, sigmoids: ImageArray, class_names: Sequence[str], preprocessing: Preprocessing
-) -> list[ImageArray]:
-    """Return each class's (h, w) plane. Vessels are zero in glare, if `preprocessing` says so."""
-    if getattr(preprocessing, "domain", "fundus") != "fundus" or not getattr(
-        preprocessing, "remove_glare", True
-    ):
-        return list(sigmoids)
-    glare = crop.find_saturated_pixels()
-    return [
-        np.where(glare, 0, sigmoid) if name in VASCULAR_CLASSES else sigmoid
-        for name, sigmoid in zip(class_names, sigmoids, strict=True)
-    ]
+) -> dict[str, ImageArray]:
+    """Return each class's (h, w) plane. With `remove_glare`, vessels are zero in glare."""
+    planes = dict(zip(class_names, sigmoids, strict=True))
+    if preprocessing.remove_glare and (glare := crop.find_saturated_pixels()).any():
+        planes |= {name: planes[name] * ~glare for name in planes.keys() & VASCULAR_CLASSES}
+    return planes
 
 
 def compute_class_outputs(
     crop: FovCrop,
-    sigmoids: ImageArray,
-    class_names: Sequence[str],
+    sigmoids: Mapping[str, ImageArray],
     class_parents: Mapping[str, str],
-    preprocessing: Preprocessing,
     threshold: float,
+    select_disc: bool = True,
 ) -> tuple[dict[str, Mask], Probabilities]:
-    """Return each class's mask and probability at the photo's size.
+    """Return each class's mask and probability at the photo's size, from its (h, w) sigmoid.
 
-    Each pixel of a parent class goes to its most probable child. In a fundus photo, the optic
+    Each pixel of a parent class goes to its most probable child. With `select_disc`, the optic
     disc is a single component without holes, or absent.
     """
-    planes = clear_glare(crop, sigmoids, class_names, preprocessing)
-    mask_planes = dict(zip(class_names, planes, strict=True))
-    if OPTIC_DISC in class_names and getattr(preprocessing, "domain", "fundus") == "fundus":
-        mask_planes[OPTIC_DISC] = _select_disc(crop, mask_planes, threshold)
-    families = group_by_parent(class_names, class_parents)
+    names, planes, mask_planes = list(sigmoids), list(sigmoids.values()), dict(sigmoids)
+    if select_disc and OPTIC_DISC in names:
+        mask_planes[OPTIC_DISC] = _select_disc(crop, sigmoids, threshold)
+    families = group_by_parent(names, class_parents)
     siblings = {child for children in families.values() if len(children) > 1 for child in children}
     masks = {
         index: _threshold_plane(crop, plane, threshold)
@@ -94,8 +87,8 @@ def compute_class_outputs(
         parts = _partition_mask(crop, masks[parent], [planes[child] for child in children])
         masks.update(zip(children, parts, strict=True))
     return (
-        {name: masks[index] for index, name in enumerate(class_names)},
-        Probabilities(crop, dict(zip(class_names, planes, strict=True))),
+        {name: masks[index] for index, name in enumerate(names)},
+        Probabilities(crop, dict(zip(names, planes, strict=True))),
     )
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +10,16 @@ from torch import nn
 
 from retina_nets.data.arrays import ImageLike, Mask
 from retina_nets.data.classes import merge_vessel_maps
-from retina_nets.data.decoding import DecodedImage
+from retina_nets.data.decoding import DecodedImage, Laterality
 from retina_nets.data.preprocessing import frame_photo
-from retina_nets.data.reading import get_source_name
+from retina_nets.data.reading import get_source_name, load_image
 from retina_nets.errors import QualityWarning
+from retina_nets.inference.appearance import measure_appearance
 from retina_nets.inference.options import DEFAULT_THRESHOLD, Options
-from retina_nets.inference.postprocessing import compute_class_outputs
+from retina_nets.inference.postprocessing import clear_glare, compute_class_outputs
 from retina_nets.inference.predictor import Predictor, prepare_for_inference
-from retina_nets.inference.quality import Quality, assess_quality
+from retina_nets.inference.quality import Quality, assess_quality, find_foreign_appearance
+from retina_nets.inference.quality_score import compute_soft_dice
 
 __all__ = ["Options", "Prediction", "predict", "segment_image"]
 
@@ -45,7 +46,7 @@ class Prediction:
     visible: Mask
     quality: Quality
     fovea_center: tuple[float, float] | None = None
-    laterality: Literal["left", "right"] | None = None
+    laterality: Laterality | None = None
     microns_per_pixel: float | None = None
 
     @property
@@ -80,7 +81,7 @@ def predict(
 
     Args:
         model: A trained network.
-        photo: A path, a PIL image, or an RGB or grayscale array or tensor.
+        photo: A path, bytes, a binary file, a PIL image, or an RGB or grayscale array or tensor.
         fov: A mask of the pixels to segment, instead of the detected field of view.
         diameter: The diameter of the entire field of view in the photo's pixels. It gives the
             scale of a crop.
@@ -120,18 +121,30 @@ def segment_image(
     name: str | None = None,
 ) -> Prediction:
     """Run all steps of `predict` with a prepared model. `name` identifies the image in errors."""
-    model = predictor.model
+    model, name = predictor.model, name or get_source_name(image)
     preprocessing = options.adjust_preprocessing(model.preprocessing)
-    crop = frame_photo(image, preprocessing, fov, options.diameter, name)
+    decoded = load_image(image)
+    crop = frame_photo(decoded, preprocessing, fov, options.diameter, name)
     sigmoids = predictor.predict_sigmoids(crop)
+    planes = clear_glare(crop, sigmoids, model.class_names, preprocessing)
+    is_fundus = preprocessing.domain == "fundus"
     masks, probabilities = compute_class_outputs(
-        crop, sigmoids, model.class_names, model.class_parents, preprocessing, options.threshold
+        crop, planes, model.class_parents, options.threshold, select_disc=is_fundus
     )
-    vessel_sigmoid = merge_vessel_maps(dict(zip(model.class_names, sigmoids, strict=True)))
-    quality, visible = assess_quality(
-        crop,
-        sigmoids[0] if vessel_sigmoid is None else vessel_sigmoid,
-        has_vessels=vessel_sigmoid is not None,
+    vessel = merge_vessel_maps(planes) if is_fundus else None
+    appearance = measure_appearance(crop, preprocessing.remove_glare) if is_fundus else None
+    if vessel is not None and appearance:
+        quality = assess_quality(crop, vessel, appearance, predictor.quality_calibration)
+    else:
+        reason = find_foreign_appearance(appearance) if appearance else None
+        quality = Quality(reason is None, reason, compute_soft_dice(sigmoids[0][crop.fov_mask]))
+    return Prediction(
+        masks,
+        probabilities,
+        crop.fov,
+        appearance.visible if appearance else crop.fov,
+        quality,
+        None if vessel is None else predictor.locate_fovea(crop, vessel),
+        decoded.laterality,
+        decoded.microns_per_pixel,
     )
-    fovea = None if vessel_sigmoid is None else predictor.locate_fovea(crop, vessel_sigmoid)
-    return Prediction(masks, probabilities, crop.fov, visible, quality, fovea)

@@ -28,6 +28,7 @@ class Predictor:
 
     def __init__(self, model: SegmentationModel, flips: bool = False) -> None:
         self.model, self._flips = model, flips
+        self.quality_calibration = model.quality_calibration
         self._network = fuse_conv_blocks(model)
         self._parameter = next(model.parameters(), torch.empty(0))
         self.device = self._parameter.device

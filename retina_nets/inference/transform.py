@@ -52,8 +52,11 @@ class PreprocessedSample:
                 f"probability ranges from {array.min():.3g} to {array.max():.3g}: apply a sigmoid"
             )
         planes = array.reshape(-1, *array.shape[-2:])
-        names = self._class_names if len(planes) == len(self._class_names) else [""] * len(planes)
-        cleared = clear_glare(self._crop, planes, names, self._preprocessing)
+        cleared = list(planes)
+        if len(planes) == len(self._class_names):
+            cleared = [
+                *clear_glare(self._crop, planes, self._class_names, self._preprocessing).values()
+            ]
         restored = np.stack(list(map(self._crop.resize_to_original, cleared)))
         return restored.reshape(*array.shape[:-2], *restored.shape[1:])
 

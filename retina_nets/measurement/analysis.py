@@ -1,10 +1,10 @@
 """`measure`, `measure_masks`, and their variants that also return the vessels and the regions."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 from retina_nets.data.arrays import ImageLike
 from retina_nets.data.classes import ARTERY, OPTIC_DISC, STANDARD_CLASSES, VEIN, VESSEL
+from retina_nets.data.decoding import Laterality
 from retina_nets.errors import RetinaNetsError
 from retina_nets.inference.optic_disc import Point
 from retina_nets.inference.predict import Prediction
@@ -42,7 +42,7 @@ def measure_masks(
     visible: ImageLike | None = None,
     fovea: Point | None = None,
     quality: Quality | None = None,
-    laterality: Literal["left", "right"] | None = None,
+    laterality: Laterality | None = None,
     microns_per_pixel: float | None = None,
 ) -> Measurements:
     """Measure binary masks from any source. Each is an array, a tensor, a PIL image or a path.
@@ -109,7 +109,7 @@ def analyze_masks(
     visible: ImageLike | None = None,
     fovea: Point | None = None,
     quality: Quality | None = None,
-    laterality: Literal["left", "right"] | None = None,
+    laterality: Laterality | None = None,
     microns_per_pixel: float | None = None,
 ) -> Features:
     """Return the `Features` behind `measure_masks`. `masks` maps class names to masks."""

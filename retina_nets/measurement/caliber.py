@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retina_nets.data.arrays import Mask
-from retina_nets.inference.optic_disc import sample_mask
+from retina_nets.inference.masks import sample_mask
 from retina_nets.measurement.regions import Region
 from retina_nets.measurement.skeleton import FREE_END
 from retina_nets.measurement.widths import Estimate, MissingFeatureError, Segment
@@ -15,7 +15,8 @@ from retina_nets.measurement.widths import Estimate, MissingFeatureError, Segmen
 ARTERY_COEFFICIENT, VEIN_COEFFICIENT = 0.88, 0.95
 _VESSEL_COUNT = 6
 _ZONE_CIRCLES = np.linspace(0.06, 0.94, 21)  # From the zone's inner radius to its outer one
-_ARCADE_CIRCLE_COUNT = 11
+_ARCADE_CIRCLE_COUNT = 33
+_MIN_ARCADE_FRACTION = 0.72  # Of those circles, on which each arcade must be found
 _MIN_ZONE_SAMPLE_COUNT = 5
 _EDGE_MARGIN = (
     0.2  # Of the inner radius. A vessel that ends this near the edge continues beyond it.
@@ -42,15 +43,18 @@ def compute_mean_width(segments: Sequence[Segment]) -> Estimate:
 def compute_arcade_width(segments: Sequence[Segment], region: Region) -> Estimate:
     """Return the mean width of the widest vessel on each side of `region`'s axis."""
     circles = np.linspace(region.inner_radius, region.outer_radius, _ARCADE_CIRCLE_COUNT)
+    tolerance = (circles[1] - circles[0]) / 2
     widths = np.zeros((len(segments), 2, len(circles)))
     for index, segment in enumerate(segments):
         radii, angles = region.to_polar(segment.points)
         for side, sign in enumerate((1, -1)):
             if len(side_radii := radii[(sign * angles > 0) & (sign * angles <= np.pi / 2)]):
-                is_crossed = (side_radii.min() <= circles) & (circles <= side_radii.max())
+                is_crossed = (
+                    np.abs(circles.clip(side_radii.min(), side_radii.max()) - circles) <= tolerance
+                )
                 widths[index, side, is_crossed] = segment.width
     widest = widths.max(0)
-    if (np.count_nonzero(widest, axis=1) <= len(circles) / 2).any():
+    if (np.count_nonzero(widest, axis=1) < _MIN_ARCADE_FRACTION * len(circles)).any():
         raise MissingFeatureError("a temporal arcade was not found")
     used = [segments[index] for index in np.unique(widths.argmax(0)[widest > 0])]
     return Estimate(float(np.mean([side[side > 0].mean() for side in widest])), used)

@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal
 
 import cv2
 import numpy as np
 
 from retina_nets.data.arrays import Mask
 from retina_nets.data.classes import ARTERY, OPTIC_DISC, VEIN, merge_vessel_maps
-from retina_nets.inference.optic_disc import Disc, Point, compute_equivalent_diameter, find_disc, sample_mask
+from retina_nets.data.decoding import Laterality
+from retina_nets.inference.masks import compute_equivalent_diameter, reduce_mask, sample_mask
+from retina_nets.inference.optic_disc import Disc, Point, find_disc
 from retina_nets.measurement import caliber, tortuosity
 from retina_nets.measurement.fractal import compute_fractal_dimension
 from retina_nets.measurement.records import FEATURE_NAMES, MeasuredVessel, Measurements
@@ -25,16 +26,18 @@ from retina_nets.measurement.widths import (
     MissingFeatureError,
     Segment,
     measure_segments,
-    reduce_mask,
 )
 
 # Radii, in disc diameters from the disc's center
 _ZONE_RADII = 1.0, 1.5
 _TEMPORAL_RADII = 1.0, 2.5
 _WINDOW_LENGTH = 0.5  # Of the temporal tortuosity, in disc diameters
+# Radii of `temporal_density`, in disc-fovea distances. They exclude the macula, where thin vessels
+# are lost in the shadow of a disc-centered photo.
+_DENSITY_RADII = 0.25, 0.65
 # The visible fractions that a region requires
-_MIN_ZONE_COVERAGE = 0.9
-_MIN_TEMPORAL_COVERAGE = 0.85
+_MIN_ZONE_COVERAGE = 0.95
+_MIN_TEMPORAL_COVERAGE = 0.8
 _MIN_FOV_COVERAGE = 0.5
 _ANALYSIS_DIAMETER = 1024  # Larger fields of view are reduced to this to find the centerlines.
 _MIN_DISC_OFFSET = 0.12  # Of the width of the field of view, to determine the eye without a fovea
@@ -51,7 +54,7 @@ class Features:
         self,
         masks: Mapping[str, Mask],
         fovea: Point | None,
-        laterality: Literal["left", "right"] | None,
+        laterality: Laterality | None,
         microns_per_pixel: float | None,
         exclusion_reason: str | None = None,
     ) -> None:
@@ -90,11 +93,12 @@ class Features:
 
     @cached_property
     def regions(self) -> dict[str, Region]:
-        """The `zone` of `crae` and `crve`, and the `temporal` region, where they are defined."""
+        """The `zone` of `crae` and `crve`, and the regions `temporal` and `temporal_density`."""
         regions = {}
         with suppress(MissingFeatureError):
             regions["zone"] = self._zone
             regions["temporal"] = self._temporal_region
+            regions["temporal_density"] = self._density_region
         return regions
 
     # The landmarks
@@ -120,7 +124,7 @@ class Features:
         return math.dist(self.disc_center, self.fovea_center)
 
     @property
-    def eye(self) -> Literal["left", "right"]:
+    def eye(self) -> Laterality:
         """In an upright photo of a right eye, the disc is to the right of the macula."""
         if self._laterality and (self._fovea is None or isinstance(self._disc_or_reason, str)):
             return self._laterality
@@ -179,8 +183,12 @@ class Features:
 
     @property
     def temporal_density(self) -> float:
-        region = self._visible_temporal_region
-        return region.compute_coverage(self._visible_vessels) / self._temporal_coverage
+        vessel, region = self._visible_vessels, self._density_region
+        coverage = region.compute_coverage(self._get_mask("visible"))
+        _require_coverage("temporal region", coverage, _MIN_TEMPORAL_COVERAGE)
+        if not (vessel_coverage := region.compute_coverage(vessel)):
+            raise MissingFeatureError("no vessel was found in the temporal region")
+        return vessel_coverage / coverage
 
     # The entire field of view
 
@@ -254,13 +262,15 @@ class Features:
         x, y = np.subtract(self.fovea_center, self.disc_center)
         return Region(self.disc_center, inner, outer, math.atan2(y, x))
 
-    @cached_property
-    def _temporal_coverage(self) -> float:
-        return self._temporal_region.compute_coverage(self._get_mask("visible"))
-
     @property
+    def _density_region(self) -> Region:
+        inner, outer = (radius * self.disc_fovea_distance for radius in _DENSITY_RADII)
+        return Region(self.disc_center, inner, outer, self._temporal_region.direction)
+
+    @cached_property
     def _visible_temporal_region(self) -> Region:
-        _require_coverage("temporal region", self._temporal_coverage, _MIN_TEMPORAL_COVERAGE)
+        coverage = self._temporal_region.compute_coverage(self._get_mask("visible"))
+        _require_coverage("temporal region", coverage, _MIN_TEMPORAL_COVERAGE)
         return self._temporal_region
 
     @cached_property
@@ -280,13 +290,13 @@ class Features:
         _require_coverage("field of view", float(coverage), _MIN_FOV_COVERAGE)
         if not (mask := mask & visible).any():
             raise MissingFeatureError(f"no {class_name} was found")
-        if is_noise(reduce_mask(mask, self._scale)):
-            raise MissingFeatureError(f"the {class_name} mask is noise, not a vessel tree")
         return mask
 
     def _trace_vessels(self, class_name: str) -> list[Segment]:
         if class_name not in self._segments:
             mask = self._limit_to_visible(self._get_mask(class_name), class_name)
+            if is_noise(reduce_mask(mask, self._scale)):
+                raise MissingFeatureError(f"the {class_name} mask is noise, not a vessel tree")
             self._segments[class_name] = measure_segments(mask, self._scale)
         if not self._segments[class_name]:
             raise MissingFeatureError(f"no {class_name} was found")

@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from retina_nets.data.arrays import ImageArray
+from retina_nets.data.decoding import Laterality
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,14 @@ class Measurements:
         temporal_artery_tortuosity: 1 plus the geometric mean of `arc / chord - 1`, in sliding
             windows along the arteries of the temporal region.
         temporal_vein_tortuosity: The same for the veins.
-        temporal_density: The fraction of the temporal region that is vessel.
+        temporal_density: The fraction of the inner temporal region that is vessel.
         microns_per_pixel: The scale, if it is known.
         reasons: For each feature that is None, why it could not be measured.
     """
 
     disc_center: tuple[float, float] | None = None
     disc_diameter: float | None = None
-    eye: Literal["left", "right"] | None = None
+    eye: Laterality | None = None
     crae: float | None = None
     crve: float | None = None
     avr: float | None = None

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, Mask
-from retina_nets.inference.optic_disc import Point, sample_mask
+from retina_nets.inference.masks import sample_mask
+from retina_nets.inference.optic_disc import Point
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from skimage.morphology import skeletonize
 from retina_nets.data.arrays import ImageArray, Mask
 
 FREE_END = 0
-_MAX_CONTOUR_COUNT = 2000
+_MAX_CONTOUR_COUNT = 1500
 # The eight neighbors in circular order, as (dy, dx)
 _NEIGHBORS = np.array([(-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)])
 _KERNEL = np.ones((3, 3), np.uint8)
@@ -75,8 +75,9 @@ def _find_junctions(skeleton: Mask) -> ImageArray:
 
 def _unfold_contour(contour: ImageArray, neighbor_counts: ImageArray) -> ImageArray:
     """The contour of a thin path runs along it and back. Return one direction."""
-    is_end = (np.roll(contour, 1, axis=0) == np.roll(contour, -1, axis=0)).all(1)
+    cycle = np.concatenate([contour[-1:], contour, contour])
+    is_end = (cycle[: len(contour)] == cycle[2 : len(contour) + 2]).all(1)
     ends = np.flatnonzero(is_end | (neighbor_counts[contour[:, 1], contour[:, 0]] <= 2))
     if len(ends) == 0:
         return contour
-    return np.roll(contour, -ends[0], axis=0)[: len(contour) // 2 + 1]
+    return cycle[ends[0] + 1 :][: len(contour) // 2 + 1]

@@ -11,13 +11,9 @@ import cv2
 import numpy as np
 
 from retina_nets.data.arrays import ImageArray, Mask
+from retina_nets.inference.masks import reduce_mask
 from retina_nets.measurement.centerlines import extract_segments
-from retina_nets.measurement.curves import (
-    compute_arc_lengths,
-    compute_tangents,
-    interpolate_columns,
-    smooth_curve,
-)
+from retina_nets.measurement.curves import Curves, compute_arc_lengths, interpolate_columns
 from retina_nets.measurement.skeleton import FREE_END, Branch
 
 # These lengths are in pixels of the reduced mask that is skeletonized.
@@ -64,82 +60,111 @@ class MissingFeatureError(Exception):
     """A feature cannot be measured. The message is the reason."""
 
 
-def reduce_mask(mask: Mask, scale: float) -> Mask:
-    """Return `mask` reduced by `scale`. A third of a pixel suffices, which keeps thin vessels."""
-    if scale == 1:
-        return mask
-    pixels = mask.view(np.uint8) * np.uint8(255)
-    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) > 85
-
-
 def measure_segments(mask: Mask, scale: float) -> list[Segment]:
     """Find the centerlines on `mask` reduced by `scale`, and measure them on `mask` itself."""
+    if not (branches := extract_segments(reduce_mask(mask, scale), _MAX_GAP)):
+        return []
     image = mask.view(np.uint8) * np.uint8(255)
-    branches = extract_segments(reduce_mask(mask, scale), _MAX_GAP)
-    segments = (_measure_branch(image, branch, scale) for branch in branches)
-    return [segment for segment in segments if segment]
-
-
-def _measure_branch(image: ImageArray, branch: Branch, scale: float) -> Segment | None:
-    arc_lengths = compute_arc_lengths(branch.points)
-    if (count := int(arc_lengths[-1] / _SAMPLE_SPACING) + 1) < _MIN_SAMPLE_COUNT:
-        return None
-    positions = np.linspace(0, arc_lengths[-1], count)
-    points = smooth_curve(
-        (interpolate_columns(positions, arc_lengths, branch.points) + 0.5) / scale - 0.5
-    )
-    ray_lengths = (2 * np.interp(positions, arc_lengths, branch.radii) + 2) / scale
-    normals = compute_tangents(points)[:, ::-1] * [1, -1]
-    left, right = _cast_rays(image, points, np.stack([-normals, normals]), ray_lengths)
+    curves, points, radii, is_interior = _resample_branches(branches)
+    points = curves.smooth_points((points + 0.5) / scale - 0.5)
+    normals = _rotate_vectors(curves.compute_tangents(points))
+    left, right = _cast_rays(image, points, np.stack([-normals, normals]), (2 * radii + 2) / scale)
     widths = left + right
-    is_valid = widths > 0
-    # Next to a junction or a tip, a profile is not a cross section of one vessel.
-    for node, radius, distances in zip(
-        branch.nodes, branch.radii[[0, -1]], (positions, positions[::-1]), strict=True
-    ):
-        is_valid &= distances >= (0.5 if node == FREE_END else 1) * radius
-    if is_valid.sum() < _MIN_SAMPLE_COUNT:
-        return None
-    typical_width = np.median(widths[is_valid])
-    is_valid &= np.abs(widths - typical_width) < 0.3 * typical_width + 1
-    if len(valid := np.flatnonzero(is_valid)) < _MIN_SAMPLE_COUNT:
-        return None
-    centers = points + normals * ((right - left) / 2)[:, None]
-    indices = np.arange(valid[0], valid[-1] + 1)
-    points = smooth_curve(interpolate_columns(indices, valid, centers[valid]))
+    is_valid = is_interior & (widths > 0)
+    medians = curves.compute_medians(widths, is_valid)
+    is_valid &= np.abs(widths - medians[curves.owners]) < 0.3 * medians[curves.owners] + 1
+    is_measured = curves.count_points(is_valid) >= _MIN_SAMPLE_COUNT
+    is_valid &= is_measured[curves.owners]
+    if not len(valid := np.flatnonzero(is_valid)):
+        return []
+    # Each curve is limited to the range of its valid points, and centered between its edges.
+    valid_curves = Curves(curves.count_points(is_valid)[is_measured])
+    starts = valid[valid_curves.firsts]
+    curves = Curves(valid[valid_curves.lasts] + 1 - starts)
+    indices = curves.indices + (starts - curves.firsts)[curves.owners]
+    centers = (points + normals * ((right - left) / 2)[:, None])[valid]
+    points = curves.smooth_points(interpolate_columns(indices, valid, centers))
     widths = np.where(is_valid, widths, np.nan)[indices]
-    for side, node in enumerate(branch.nodes):
-        if node == FREE_END:
-            points, widths = _extend_to_tip(image, points, widths, side, typical_width / 2)
-    return Segment(points, widths, branch.nodes)
+    nodes = np.array([branch.nodes for branch in branches])[is_measured]
+    return _create_segments(image, curves, points, widths, medians[is_measured] / 2, nodes)
 
 
-def _extend_to_tip(
-    image: ImageArray, points: ImageArray, widths: ImageArray, side: int, radius: float
-) -> tuple[ImageArray, ImageArray]:
-    """End the centerline at a flat tip, or at the center of a round one."""
-    order = 1 if side else -1
-    points, widths = points[::order], widths[::order]
-    tangent = compute_tangents(points[-2:])[0]
-    normal = tangent[::-1] * [1, -1]
-    offsets = np.array([[0], [-0.7], [0.7]]) * radius * normal
-    origins = points[-1] - radius * tangent + offsets
+def _resample_branches(branches: list[Branch]) -> tuple[Curves, ImageArray, ImageArray, Mask]:
+    """Return evenly spaced points, their radii, and which are away from junctions and tips."""
+    pixels = Curves(np.array([len(branch.points) for branch in branches]))
+    points = np.concatenate([branch.points for branch in branches])
+    radii = np.concatenate([branch.radii for branch in branches])
+    arc_lengths = compute_arc_lengths(points)
+    starts = arc_lengths[pixels.firsts]
+    lengths = arc_lengths[pixels.lasts] - starts
+    curves = Curves((lengths / _SAMPLE_SPACING).astype(np.intp) + 1)
+    steps = lengths / np.maximum(curves.counts - 1, 1)
+    positions = (curves.indices - curves.firsts[curves.owners]) * steps[curves.owners]
+    samples = interpolate_columns(
+        starts[curves.owners] + positions, arc_lengths, np.column_stack([points, radii])
+    )
+    # Next to a junction or a tip, a profile is not a cross section of one vessel.
+    is_free = np.array([branch.nodes for branch in branches]).T == FREE_END
+    margins = (np.where(is_free, 0.5, 1) * radii[[pixels.firsts, pixels.lasts]])[:, curves.owners]
+    is_interior = (positions >= margins[0]) & (lengths[curves.owners] - positions >= margins[1])
+    return curves, samples[:, :2], samples[:, 2], is_interior
+
+
+def _create_segments(
+    image: ImageArray,
+    curves: Curves,
+    points: ImageArray,
+    widths: ImageArray,
+    radii: ImageArray,
+    nodes: ImageArray,
+) -> list[Segment]:
+    """Split the arrays into segments, and extend each free end to the vessel's tip."""
+    ends = np.concatenate([curves.firsts, curves.lasts])
+    directions = np.repeat([-1, 1], len(nodes))
+    tangents = curves.compute_tangents(points)[ends] * directions[:, None]
+    tips = _find_tips(image, points[ends], tangents, np.tile(radii, 2))
+    has_tip = (nodes.T.ravel() == FREE_END) & ~np.isnan(tips[:, 0])
+    # The points beyond a tip are dropped.
+    outer_points = points[ends[:, None] - directions[:, None] * np.arange(2)]
+    overshoots = (np.matvec(outer_points - tips[:, None], tangents) > 0).sum(1)
+    bounds = ends - directions * overshoots * has_tip
+    points, widths = (
+        np.vstack([points, tips]),
+        np.pad(widths, (0, len(tips)), constant_values=np.nan),
+    )
+    segments = []
+    for head, (first_node, last_node) in enumerate(nodes.tolist()):
+        tail = head + len(nodes)
+        first_tip, last_tip = (
+            [len(curves.indices) + end] * int(has_tip[end]) for end in (head, tail)
+        )
+        indices = np.array([*first_tip, *range(bounds[head], bounds[tail] + 1), *last_tip])
+        if not np.isnan(widths[indices]).all():
+            segments.append(Segment(points[indices], widths[indices], (first_node, last_node)))
+    return segments
+
+
+def _find_tips(
+    image: ImageArray, ends: ImageArray, tangents: ImageArray, radii: ImageArray
+) -> ImageArray:
+    """Return the flat tip, or the center of the round one, beyond each end. NaN if it has none."""
+    normals = _rotate_vectors(tangents)
+    offsets = np.array([0, -0.7, 0.7])[:, None, None] * normals - tangents
     middle, *sides = _cast_rays(
-        image, origins, np.tile(tangent, (1, 3, 1)), np.full(3, 5 * radius + 6)
-    )[0]
+        image, ends + offsets * radii[:, None], np.stack([tangents] * 3), 5 * radii + 6
+    )
     # At 0.7 of its radius from the axis, a round tip is shorter by 0.286 of its radius.
-    cap_length = np.clip((middle - np.mean(sides)) / 0.286, 0, radius)
-    if np.isnan(extension := middle - radius - cap_length):
-        return points[::order], widths[::order]
-    tip = points[-1] + extension * tangent
+    cap_lengths = np.clip((middle - np.mean(sides, axis=0)) / 0.286, 0, radii)
+    tips = ends + (middle - radii - cap_lengths)[:, None] * tangents
     # The vessel may bend within the extension, so the tip is centered again.
-    normals = np.array([[-normal], [normal]])
-    left, right = _cast_rays(image, (tip - 3 * tangent)[None], normals, np.full(1, 2 * radius))
-    if abs(left + right - 2 * radius) < 0.2 * radius:
-        tip += normal * (right - left) / 2
-    kept_count = len(points) - np.count_nonzero((points[-3:] - tip) @ tangent > 0)
-    points, widths = np.vstack([points[:kept_count], tip]), np.append(widths[:kept_count], np.nan)
-    return points[::order], widths[::order]
+    origins = np.nan_to_num(tips - 3 * tangents)
+    left, right = _cast_rays(image, origins, np.stack([-normals, normals]), 2 * radii)
+    shifts = np.where(np.abs(left + right - 2 * radii) < 0.2 * radii, (right - left) / 2, 0)
+    return np.asarray(tips + normals * shifts[:, None])
+
+
+def _rotate_vectors(vectors: ImageArray) -> ImageArray:
+    return vectors[:, ::-1] * [1, -1]
 
 
 def _cast_rays(
@@ -152,7 +177,7 @@ def _cast_rays(
 
     Args:
         image: The mask, as 0 and 255.
-        origins: (n, 2).
+        origins: (n, 2) or (k, n, 2).
         directions: (k, n, 2) unit vectors.
         lengths: (n,).
 
@@ -160,14 +185,19 @@ def _cast_rays(
         (k, n) distances.
     """
     steps = lengths / _RAY_SAMPLE_COUNT
-    distances = (np.arange(_RAY_SAMPLE_COUNT) + 0.5) * steps[:, None]
-    grid = origins[:, None] + directions[:, :, None] * distances[..., None]
-    rows = grid.astype(np.float32).reshape(-1, _RAY_SAMPLE_COUNT, 2)
+    # Complex numbers make each (x, y) one element, which broadcasts several times as fast.
+    starts, strides = (
+        (xy @ [1, 1j]).astype(np.complex64) for xy in (origins, directions * steps[:, None])
+    )
+    grid = starts[..., None] + strides[..., None] * np.arange(
+        0.5, _RAY_SAMPLE_COUNT, dtype=np.float32
+    )
+    rows = grid.view(np.float32).reshape(-1, _RAY_SAMPLE_COUNT, 2)
     chunks = (
         rows[start : start + _MAX_REMAP_ROWS] for start in range(0, len(rows), _MAX_REMAP_ROWS)
     )
     values = np.vstack(
         [cv2.remap(image, chunk, None, cv2.INTER_LINEAR) for chunk in chunks]
-    ).reshape(grid.shape[:3])
+    ).reshape(grid.shape)
     is_inside = np.logical_and.accumulate(values > 8, axis=2)
     return np.where(is_inside[..., -1], np.nan, (values * is_inside).sum(2) * steps / 255)

@@ -11,7 +11,6 @@ import torch
 
 import retina_nets
 from retina_nets.data.geometry import FovCrop
-from retina_nets.data.preprocessing import Preprocessing
 from retina_nets.inference.batching import DynamicBatcher
 from retina_nets.inference.postprocessing import compute_class_outputs
 
@@ -24,7 +23,7 @@ def test_each_parent_pixel_goes_to_its_most_probable_child():
     sigmoids = np.random.default_rng(0).random((3, 200, 200), np.float32)
     parents = {"artery": "vessel", "vein": "vessel"}
     masks, probabilities = compute_class_outputs(
-        CROP, sigmoids, ["vessel", *parents], parents, Preprocessing(), 0.5
+        CROP, dict(zip(["vessel", *parents], sigmoids, strict=True)), parents, 0.5
     )
     assert np.array_equal(masks["artery"], (sigmoids[0] > 0.5) & (sigmoids[1] >= sigmoids[2]))
     assert np.array_equal(masks["artery"] ^ masks["vein"], masks["vessel"])
@@ -33,15 +32,30 @@ def test_each_parent_pixel_goes_to_its_most_probable_child():
     )
 
 
+def test_probability_is_resized_only_when_it_is_read(monkeypatch):
+    calls = []
+    monkeypatch.setattr(FovCrop, "resize_to_original", lambda _, plane: calls.append(1) or plane)
+    planes = dict(zip("ab", np.full((2, 200, 200), 0.7, np.float32), strict=True))
+    _, probabilities = compute_class_outputs(CROP, planes, {}, 0.5)
+    assert ("a" in probabilities, list(probabilities), calls) == (True, ["a", "b"], [])
+    assert probabilities["b"] is probabilities["b"]
+    assert calls == [1]
+
+
+def test_single_child_is_limited_to_its_parent():
+    parent, child = np.random.default_rng(0).random((2, 200, 200), np.float32)
+    masks, probabilities = compute_class_outputs(CROP, {"a": parent, "b": child}, {"b": "a"}, 0.5)
+    assert np.array_equal(masks["b"], (parent > 0.5) & (child > 0.5))
+    np.testing.assert_allclose(probabilities["b"], parent * child)
+
+
 def test_disc_is_one_filled_component_or_absent():
     sigmoid = cv2.circle(np.zeros((200, 200), np.float32), (150, 30), 2, 1, -1)
-    assert not compute_class_outputs(CROP, sigmoid[None], ["optic_disc"], {}, Preprocessing(), 0.5)[
-        0
-    ]["optic_disc"].any()
+    assert not compute_class_outputs(CROP, {"optic_disc": sigmoid}, {}, 0.5)[0]["optic_disc"].any()
     expected = cv2.circle(np.zeros_like(sigmoid), (50, 100), 14, 1, -1)
     sigmoid = cv2.circle(sigmoid + expected, (150, 120), 7, 0.6, -1)
     sigmoid[98:102, 48:52] = 0
-    masks, _ = compute_class_outputs(CROP, sigmoid[None], ["optic_disc"], {}, Preprocessing(), 0.5)
+    masks, _ = compute_class_outputs(CROP, {"optic_disc": sigmoid}, {}, 0.5)
     assert np.array_equal(masks["optic_disc"], expected > 0)
 
 

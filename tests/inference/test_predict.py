@@ -12,6 +12,9 @@ from support.synthetic import (
 
 import retina_nets
 from retina_nets import RetinaNetsError, predict
+from retina_nets.data.decoding import DecodedImage
+from retina_nets.data.preprocessing import Preprocessing
+from retina_nets.inference.options import Options
 
 
 def test_result(reference_prediction):
@@ -173,6 +176,34 @@ def test_model_is_unchanged_and_its_changes_are_used(model, photo, reference_pre
     assert [m.training for m in model_copy.modules()] == modes
     model_copy.fuse.bias.data += 100
     assert predict(model_copy.eval(), crop).mask.all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, False), ({"remove_glare": False}, True), ({"domain": "generic"}, True)],
+)
+def test_saturated_pixels_follow_the_preprocessing(settings, expected, model, photo):
+    model = copy.deepcopy(model)
+    model.preprocessing = Preprocessing(**settings)
+    model.fuse.bias.data += 100
+    pixels = np.array(photo)[150:278, 150:278]
+    pixels[40:80, 40:80] = 255
+    result = predict(model, pixels)
+    assert result.mask[60, 60] == result.visible[60, 60] == expected
+    assert result.quality.gradable == ("domain" in settings)
+
+
+def test_generic_domain_refuses_a_working_diameter():
+    with pytest.raises(RetinaNetsError, match="working_diameter=64"):
+        Options(working_diameter=64).adjust_preprocessing(Preprocessing(domain="generic"))
+
+
+def test_laterality_and_scale_come_from_the_file(model, photo):
+    image = DecodedImage(
+        np.asarray(photo)[150:278, 150:278], laterality="right", microns_per_pixel=7
+    )
+    result = predict(model, image)
+    assert (result.laterality, retina_nets.measure(result).microns_per_pixel) == ("right", 7)
 
 
 def test_an_untrained_network_is_refused(photo):

@@ -1,5 +1,6 @@
 """The quality flag, and the exclusion of glare and shadow from the density."""
 
+import copy
 import csv
 
 import cv2
@@ -10,7 +11,7 @@ from support.synthetic import compute_dice, save_image
 
 import retina_nets
 from retina_nets import QualityWarning, predict
-from retina_nets.inference.quality import compute_soft_dice
+from retina_nets.inference.quality_score import compute_soft_dice
 
 
 def darken_photo(photo):
@@ -89,6 +90,29 @@ def test_estimated_f1_falls_with_the_agreement(model, photo, reference_predictio
     agreements = [compute_dice(result.mask, reference_prediction.mask) for result in results]
     estimates = [result.quality.estimated_f1 for result in results]
     assert np.argsort(estimates).tolist() == np.argsort(agreements).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("hidden_columns", [0, 280])
+def test_estimate_follows_the_f1_of_an_obscured_photo(
+    hidden_columns, model, photo, reference_prediction
+):
+    pixels = np.array(photo)
+    pixels[:, 560 - hidden_columns :] = blur_retina(pixels, 30)[:, 560 - hidden_columns :]
+    result = predict(model, pixels)
+    expected = 0.85 * compute_dice(result.mask, reference_prediction.mask)
+    assert result.quality.estimated_f1 == pytest.approx(expected, abs=0.1)
+
+
+def test_calibration_belongs_to_the_weights(model, photo, reference_prediction):
+    changed = copy.deepcopy(model)
+    changed.fuse.bias.data += 1e-3
+    quality = predict(changed, photo).quality
+    assert reference_prediction.quality.calibrated
+    assert (quality.gradable, quality.calibrated) == (True, False)
+    changed.quality_calibration = {"1": np.log(0.6 / 0.4)}
+    quality = predict(changed, photo).quality
+    assert (quality.gradable, quality.calibrated) == (False, True)
+    assert quality.estimated_f1 == pytest.approx(0.6)
 
 
 def test_soft_dice():

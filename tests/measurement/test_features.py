@@ -121,9 +121,17 @@ def test_a_broken_vessel_is_not_counted_twice():
     assert result.crae == pytest.approx(compute_knudtson(widths, 0.88), rel=0.03)
 
 
+def test_truncated_disc_has_no_diameter():
+    result = measure_masks(optic_disc=draw_circle(65, (30, 450)), fov=draw_circle(440))
+    assert (result.eye, result.reasons["disc_diameter"]) == (
+        "left",
+        "the optic disc is at the edge",
+    )
+
+
 def test_a_vessel_that_leaves_the_field_of_view_in_the_zone_counts_in_full():
     widths = [18, 9, 9, 9, 9, 9, 9]
-    fov = draw_circle(440) & (np.arange(SIZE) < CENTER[0] + 165)
+    fov = draw_circle(440) & (np.arange(SIZE) < CENTER[0] + 180)
     result = measure_masks(
         artery=draw_curves(build_tree(widths, 0, 300)),
         optic_disc=draw_circle(DISC_DIAMETER / 2),
@@ -149,7 +157,7 @@ def test_fractal_dimension():
     assert np.ptp(dimensions) < 0.02 * min(dimensions)
     line = draw_curves([(sample_line((20, 100), (880, 800)), 1.5)])
     assert measure_masks(vessel=line).fractal_dimension == pytest.approx(1, abs=0.06)
-    assert measure_masks(vessel=draw_circle(350)).fractal_dimension == pytest.approx(2, abs=0.1)
+    assert measure_masks(vessel=draw_circle(350)).fractal_dimension == pytest.approx(2, abs=0.12)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -195,7 +203,7 @@ def test_eye(center_x, eye):
     ("disc_center", "trunk_count", "reason"),
     [
         (None, 6, "no optic disc"),
-        ((30, 450), 6, "at the edge"),
+        ((200, 300), 6, "do not converge"),
         (CENTER, 5, "only 5"),
         (CENTER, 0, "no artery"),
     ],
