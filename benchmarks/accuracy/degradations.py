@@ -26,14 +26,18 @@ class LabelledPhoto(NamedTuple):
     fov: Mask
 
 
-def _blur_photo(pixels: ImageArray, fov: Mask, severity: float, _: np.random.Generator) -> ImageArray:
+def _blur_photo(
+    pixels: ImageArray, fov: Mask, severity: float, _: np.random.Generator
+) -> ImageArray:
     weights = np.dstack([fov.astype(np.float32)] * 3)
     sigma = (0.001 + 0.009 * severity) * pixels.shape[1]
     blurred, coverage = (cv2.GaussianBlur(x, (0, 0), sigma) for x in (pixels * weights, weights))
     return blurred / np.maximum(coverage, 1e-3)
 
 
-def _add_haze(pixels: ImageArray, fov: Mask, severity: float, rng: np.random.Generator) -> ImageArray:
+def _add_haze(
+    pixels: ImageArray, fov: Mask, severity: float, rng: np.random.Generator
+) -> ImageArray:
     color = pixels[fov].mean(0)
     transmission = 0.5 * 0.15**severity * np.exp(0.7 * _sample_ramp(fov, rng))
     return pixels * transmission + (0.7 * color + 0.4 * color.max()) * (1 - transmission)

@@ -37,6 +37,11 @@ class Appearance:
     texture_contrast: float
     color_fractions: list[float]
 
+    @property
+    def hidden_fraction(self) -> float:
+        """The fraction of the field of view in glare or shadow."""
+        return min(1, self.glare_fraction + self.shadow_fraction)
+
 
 def measure_appearance(crop: FovCrop, find_glare: bool = True) -> Appearance:
     """Measure a reduced copy of the field of view. Without `find_glare`, no pixel is glare."""

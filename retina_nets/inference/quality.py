@@ -19,9 +19,7 @@ from retina_nets.inference.quality_score import (
 )
 
 MIN_ESTIMATED_F1 = 0.65
-_MAX_F1_ABOVE_SOFT_DICE = (
-    0.1  # It bounds the estimate for outputs that are unlike those of the fit.
-)
+_MIN_SOFT_DICE = 1 / 3
 # These only select the reason for a low estimate.
 _DARK_EXPOSURE, _OBSCURED_FRACTION = 0.25, 0.2
 # Fundus photos are within these limits.
@@ -55,16 +53,17 @@ def assess_quality(
     calibration: Mapping[str, float] | None,
 ) -> Quality:
     """Assess a fundus photo and its (h, w) vessel probability."""
+    # For images unlike those of the fit, the network's confidence and the visible area bound it.
+    max_recall = 1 - appearance.hidden_fraction
     estimate = min(
         estimate_f1(compute_terms(crop, vessel, appearance), calibration or DEFAULT_CALIBRATION),
-        compute_soft_dice(vessel[crop.fov_mask]) + _MAX_F1_ABOVE_SOFT_DICE,
+        max(0, 2 * (compute_soft_dice(vessel[crop.fov_mask]) - _MIN_SOFT_DICE)),
+        2 * max_recall / (1 + max_recall),
     )
-    reason = (
-        _explain_low_estimate(appearance)
-        if estimate < MIN_ESTIMATED_F1
-        else find_foreign_appearance(appearance)
-        or _find_foreign_structure(crop, vessel, appearance)
-    )
+    reason = find_foreign_appearance(appearance)
+    if estimate < MIN_ESTIMATED_F1:
+        reason = _explain_low_estimate(appearance, reason)
+    reason = reason or _find_foreign_structure(crop, vessel, appearance)
     return Quality(reason is None, reason, estimate, bool(calibration))
 
 
@@ -95,13 +94,12 @@ def _find_foreign_structure(
     return f"{_NOT_FUNDUS}: its structure is not that of a vessel tree"
 
 
-def _explain_low_estimate(appearance: Appearance) -> str:
-    hidden_fraction = min(1, appearance.glare_fraction + appearance.shadow_fraction)
-    if hidden_fraction > _OBSCURED_FRACTION:
+def _explain_low_estimate(appearance: Appearance, foreign_reason: str | None) -> str:
+    if appearance.hidden_fraction > _OBSCURED_FRACTION:
         cause = "glare" if appearance.glare_fraction > appearance.shadow_fraction else "shadow"
-        return f"obscured: {cause} covers {hidden_fraction:.0%} of the field of view"
-    if reason := find_foreign_appearance(appearance):
-        return reason
+        return f"obscured: {cause} covers {appearance.hidden_fraction:.0%} of the field of view"
+    if foreign_reason:
+        return foreign_reason
     if appearance.exposure < _DARK_EXPOSURE:
         return "too dark: no clear vessel tree was found"
     return f"blurred, obscured or {_NOT_FUNDUS}: no clear vessel tree was found"

@@ -19,13 +19,7 @@ from retina_nets.errors import CheckpointError
 from retina_nets.inference.appearance import Appearance
 
 # For weights without a calibration: a linear fit to `dt_net.general` and `dt_net.anatomy` together
-DEFAULT_CALIBRATION = {
-    "1": 1.52,
-    "confidence": 0.31,
-    "density": 0.05,
-    "length": 0.39,
-    "gaps": -0.72,
-}
+DEFAULT_CALIBRATION = {"1": 1.94, "confidence": 0.5, "density": -0.31, "length": 0.36, "gaps": -1.0}
 _ANALYSIS_DIAMETER = 512  # The lengths below are in pixels at this size.
 _GAP_RADIUS = 32
 _BLUR_SIGMAS = 0.7, 1.4, 2.8, 5.6
@@ -76,7 +70,7 @@ def _compute_statistics(
         "density": math.log((np.count_nonzero(mask) / area + 0.005) / 0.08),
         "length": math.log((edge_count * crop.diameter / area + 2) / 30),
         "gaps": 3 * float((distances[small_fov] > _GAP_RADIUS).mean()),
-        "hidden": 3 * (appearance.glare_fraction + appearance.shadow_fraction),
+        "hidden": 3 * appearance.hidden_fraction,
         "texture": math.log((appearance.texture_contrast + 0.001) / 0.015),
         "edges": math.log((appearance.edge_contrast + 0.001) / 0.02),
         "contrast": math.log(coarse / 0.02),

@@ -99,7 +99,7 @@ def test_estimate_follows_the_f1_of_an_obscured_photo(
     pixels = np.array(photo)
     pixels[:, 560 - hidden_columns :] = blur_retina(pixels, 30)[:, 560 - hidden_columns :]
     result = predict(model, pixels)
-    expected = 0.85 * compute_dice(result.mask, reference_prediction.mask)
+    expected = 0.9 * compute_dice(result.mask, reference_prediction.mask)
     assert result.quality.estimated_f1 == pytest.approx(expected, abs=0.1)
 
 
