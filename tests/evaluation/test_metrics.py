@@ -95,3 +95,8 @@ def test_betti0_error_matches_scipy():
     ]
     actual = SegmentationCounts.aggregate(count_case(*case) for case in cases).compute_metrics()
     assert actual["betti0_error"] == pytest.approx(np.mean(errors))
+
+
+def test_interval_covers_95_percent_of_the_defined_values():
+    values = np.append(np.arange(1001.0), np.nan)
+    assert compute_confidence_interval(values) == pytest.approx([25, 975])

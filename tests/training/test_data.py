@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.synthetic import (
     TINY_RECIPE,
+    make_artery_vein_sample,
     make_fundus_sample,
     save_image,
     write_artery_vein_dataset,
@@ -196,3 +197,20 @@ def test_focus_puts_the_smallest_class_in_the_patch(tmp_path):
             tmp_path, RECIPE.preprocessing, 32, augmentation=Augmentation(focus=focus), length=30
         )
         assert all(patch.label[3].any() for patch in patches) == bool(focus)
+
+
+def test_gain_scales_each_patch_within_its_bounds(dataset):
+    varied, constant = (
+        PatchDataset(dataset, RECIPE.preprocessing, 32, augmentation=settings, length=20, seed=0)
+        for settings in (Augmentation(gain=2, colour=0), Augmentation(gain=1, colour=0))
+    )
+    gains = [a.image.norm() / b.image.norm() for a, b in zip(varied, constant, strict=True)]
+    assert 0.5 <= min(gains) < 0.8 < 1.25 < max(gains) <= 2
+
+
+def test_ignored_label_values_have_no_weight(tmp_path):
+    write_dataset(tmp_path, 1, make_sample=make_artery_vein_sample)
+    data = VesselDataset(tmp_path, label_values={"vessel": [1], "ignore": [2]})
+    (example,), _ = load_split([data])
+    weights = example.targets[0, ..., 1][example.crop.fov_mask]
+    assert np.count_nonzero(weights == 0) == np.count_nonzero(make_artery_vein_sample(0)[1] == 2)

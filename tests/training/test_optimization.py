@@ -156,3 +156,9 @@ def test_class_weights_give_a_weighted_mean_of_the_class_losses():
     first, second = (VesselLoss()(logits[:, [c]], labels[:, [c]], weights[:, [c]]) for c in (0, 1))
     actual = Objective(network, Recipe(class_weights={"b": 3}))(images, labels, weights)
     torch.testing.assert_close(actual, (first + 3 * second) / 4)
+
+
+def test_vessel_loss_is_the_weighted_sum_of_its_terms():
+    arguments = torch.randn(2, 1, 9, 9), *torch.rand(2, 2, 1, 9, 9)
+    expected = 2 * bce_loss(*arguments) + 3 * dice_loss(*arguments) + 5 * cl_dice_loss(*arguments)
+    torch.testing.assert_close(VesselLoss(2, 3, 5)(*arguments), expected)
