@@ -35,8 +35,8 @@ def test_table_has_the_mean_and_spread_of_separate_evaluations(runs, dataset):
     for row in comparison.rows[1::2]:
         reports = [evaluate(run, data[row.dataset]).metrics for run in runs]
         for metric, estimate in row.estimates.items():
-            base, *ours = (metrics[metric] for metrics in reports)
-            expected = np.mean(ours), np.std(ours, ddof=1), np.mean(ours) - base
+            base, *values = (metrics[metric] for metrics in reports)
+            expected = np.mean(values), np.std(values, ddof=1), np.mean(values) - base
             assert estimate[:3] == pytest.approx(expected)
             assert (estimate.lower is None) == (row.dataset == "second")
     estimate = comparison.rows[1].estimates["f1"]

@@ -209,8 +209,10 @@ def test_gain_scales_each_patch_within_its_bounds(dataset):
 
 
 def test_ignored_label_values_have_no_weight(tmp_path):
-    write_dataset(tmp_path, 1, make_sample=make_artery_vein_sample)
+    photo, indices, _ = make_artery_vein_sample(0)
+    save_image(tmp_path / "images/0.png", photo)
+    save_image(tmp_path / "labels/0.png", indices)
     data = VesselDataset(tmp_path, label_values={"vessel": [1], "ignore": [2]})
     (example,), _ = load_split([data])
     weights = example.targets[0, ..., 1][example.crop.fov_mask]
-    assert np.count_nonzero(weights == 0) == np.count_nonzero(make_artery_vein_sample(0)[1] == 2)
+    assert np.count_nonzero(weights == 0) == np.count_nonzero(indices == 2)
