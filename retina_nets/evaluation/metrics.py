@@ -59,7 +59,7 @@ class SegmentationCounts:
     def aggregate(cls, counts: Iterable[Self]) -> Self:
         """Return the sum of `counts`."""
         items = list(counts)
-        sums = {
+        sums: dict[str, Any] = {
             name: sum((getattr(counts, name) for counts in items), np.int64(0))
             for name in ("confusion", "histogram", "centerlines", "components")
         }
