@@ -86,18 +86,19 @@ def compute_targets(
         weight, label = fov_weight.copy(), labels.get(name)
         if label and label.valid is not None:
             weight = np.minimum(weight, crop.resize_mask(label.valid))
-        if (parent := class_parents.get(name)) is None:
+        if name not in class_parents:
             if label and name == VESSEL:
                 target, weight = _adjust_vessel_target(sample, crop, target, weight, settings)
             target, weight[~crop.fov_mask] = target * crop.fov_mask, BACKGROUND_WEIGHT
         elif label:
+            parent = class_parents[name]
             siblings = children[parent]
             union = (
                 np.maximum.reduce(siblings) if len(siblings) > 1 else coverage.get(parent, target)
             )
             target, weight = cv2.divide(target, union, scale=255), np.minimum(weight, union)
         else:
-            weight = np.minimum(weight, coverage.get(parent, weight))
+            weight = np.minimum(weight, coverage.get(class_parents[name], weight))
         targets[class_names.index(name)] = np.dstack([target, weight])
     return targets
 

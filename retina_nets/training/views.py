@@ -23,7 +23,7 @@ _SIGMA_RANGE = 1 / 1800, 1 / 480  # Relative to the diameter of the field of vie
 
 def degrade_photo(crop: FovCrop, rng: Generator) -> FovCrop:
     """Return `crop` with a random slight blur and JPEG compression."""
-    pixels = crop.pixels * np.float32(1 / max(crop.pixels.max(), 1e-6))
+    pixels: ImageArray = crop.pixels * np.float32(1 / max(crop.pixels.max(), 1e-6))
     if rng.random() < _BLUR_PROBABILITY:
         pixels = cv2.GaussianBlur(pixels, (0, 0), crop.diameter * rng.uniform(*_SIGMA_RANGE))
     if rng.random() < _COMPRESSION_PROBABILITY:
