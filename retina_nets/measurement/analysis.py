@@ -123,7 +123,7 @@ def analyze_masks(
         "fov": fov,
         "visible": visible,
     }
-    given = {name: source for name, source in sources.items() if source is not None}
-    if not given:
+    present = {name: source for name, source in sources.items() if source is not None}
+    if not present:
         raise RetinaNetsError(f"masks has none of the classes {STANDARD_CLASSES}: {list(masks)}")
-    return Features(read_masks(given), fovea, laterality, microns_per_pixel)
+    return Features(read_masks(present), fovea, laterality, microns_per_pixel)

@@ -105,11 +105,11 @@ class Features:
 
     @property
     def disc_center(self) -> Point:
-        return self._whole_disc.center
+        return self._complete_disc.center
 
     @property
     def disc_diameter(self) -> float:
-        return self._whole_disc.diameter
+        return self._complete_disc.diameter
 
     @property
     def fovea_center(self) -> Point:
@@ -149,11 +149,15 @@ class Features:
 
     @cached_property
     def crae(self) -> float:
-        return self._record("crae", self._compute_equivalent(ARTERY, caliber.ARTERY_COEFFICIENT))
+        return self._record_estimate(
+            "crae", self._compute_equivalent(ARTERY, caliber.ARTERY_COEFFICIENT)
+        )
 
     @cached_property
     def crve(self) -> float:
-        return self._record("crve", self._compute_equivalent(VEIN, caliber.VEIN_COEFFICIENT))
+        return self._record_estimate(
+            "crve", self._compute_equivalent(VEIN, caliber.VEIN_COEFFICIENT)
+        )
 
     @property
     def avr(self) -> float:
@@ -163,11 +167,11 @@ class Features:
 
     @cached_property
     def temporal_artery_width(self) -> float:
-        return self._record("temporal_artery_width", self._compute_arcade_width(ARTERY))
+        return self._record_estimate("temporal_artery_width", self._compute_arcade_width(ARTERY))
 
     @cached_property
     def temporal_vein_width(self) -> float:
-        return self._record("temporal_vein_width", self._compute_arcade_width(VEIN))
+        return self._record_estimate("temporal_vein_width", self._compute_arcade_width(VEIN))
 
     @property
     def temporal_avr(self) -> float:
@@ -175,11 +179,15 @@ class Features:
 
     @property
     def temporal_artery_tortuosity(self) -> float:
-        return self._record("temporal_artery_tortuosity", self._compute_local_tortuosity(ARTERY))
+        return self._record_estimate(
+            "temporal_artery_tortuosity", self._compute_local_tortuosity(ARTERY)
+        )
 
     @property
     def temporal_vein_tortuosity(self) -> float:
-        return self._record("temporal_vein_tortuosity", self._compute_local_tortuosity(VEIN))
+        return self._record_estimate(
+            "temporal_vein_tortuosity", self._compute_local_tortuosity(VEIN)
+        )
 
     @property
     def temporal_density(self) -> float:
@@ -194,21 +202,25 @@ class Features:
 
     @property
     def artery_width(self) -> float:
-        return self._record("artery_width", caliber.compute_mean_width(self._trace_vessels(ARTERY)))
+        return self._record_estimate(
+            "artery_width", caliber.compute_mean_width(self._trace_vessels(ARTERY))
+        )
 
     @property
     def vein_width(self) -> float:
-        return self._record("vein_width", caliber.compute_mean_width(self._trace_vessels(VEIN)))
+        return self._record_estimate(
+            "vein_width", caliber.compute_mean_width(self._trace_vessels(VEIN))
+        )
 
     @property
     def artery_tortuosity(self) -> float:
         estimate = tortuosity.compute_segment_tortuosity(self._trace_vessels(ARTERY))
-        return self._record("artery_tortuosity", estimate)
+        return self._record_estimate("artery_tortuosity", estimate)
 
     @property
     def vein_tortuosity(self) -> float:
         estimate = tortuosity.compute_segment_tortuosity(self._trace_vessels(VEIN))
-        return self._record("vein_tortuosity", estimate)
+        return self._record_estimate("vein_tortuosity", estimate)
 
     @property
     def vessel_density(self) -> float:
@@ -246,7 +258,7 @@ class Features:
         return self._disc_or_reason
 
     @property
-    def _whole_disc(self) -> Disc:
+    def _complete_disc(self) -> Disc:
         if self._disc.is_truncated:
             raise MissingFeatureError("the optic disc is at the edge")
         return self._disc
@@ -320,7 +332,7 @@ class Features:
             _WINDOW_LENGTH * self.disc_diameter,
         )
 
-    def _record(self, field_name: str, estimate: Estimate) -> float:
+    def _record_estimate(self, field_name: str, estimate: Estimate) -> float:
         for segment in estimate.segments:
             self._fields_by_segment[segment].append(field_name)
         return estimate.value

@@ -31,7 +31,7 @@ class Region:
         offsets = (points - self.center) @ [1, 1j] * np.exp(-1j * (self.direction or 0))
         return np.abs(offsets), np.angle(offsets)
 
-    def contains(self, points: ImageArray) -> Mask:
+    def contains_points(self, points: ImageArray) -> Mask:
         """Return which of the (n, 2) `points` are in the region."""
         radii, angles = self.to_polar(points)
         is_in_annulus = (radii >= self.inner_radius) & (radii <= self.outer_radius)

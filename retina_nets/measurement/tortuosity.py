@@ -41,7 +41,7 @@ def compute_window_tortuosity(
         positions = np.arange(0, segment.length, window_length / _STEPS_PER_WINDOW)
         points = interpolate_columns(positions, compute_arc_lengths(segment.points), segment.points)
         starts, stops = points[:-_STEPS_PER_WINDOW], points[_STEPS_PER_WINDOW:]
-        if (is_inside := region.contains((starts + stops) / 2)).any():
+        if (is_inside := region.contains_points((starts + stops) / 2)).any():
             excesses.append(window_length / np.hypot(*(stops - starts)[is_inside].T) - 1)
             used.append(segment)
     if sum(map(len, excesses)) < 2 * _STEPS_PER_WINDOW:

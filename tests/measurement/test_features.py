@@ -233,3 +233,8 @@ def test_noise_gives_finite_values_or_reasons(seed):
 def test_masks_of_different_sizes_raise():
     with pytest.raises(RetinaNetsError, match=r"differ in size.*\(9, 8\)"):
         measure_masks(artery=np.ones((9, 9), bool), vein=np.ones((9, 8), bool))
+
+
+def test_closed_loop_has_no_tortuosity():
+    result = measure_masks(vein=draw_circle(105) & ~draw_circle(95))
+    assert result.reasons["vein_tortuosity"] == "all segments are closed loops"
