@@ -51,8 +51,10 @@ def _measure_other_observer(
     )
 
 
-def _compute_correlation(first: np.ndarray, second: np.ndarray) -> float:
+def _compute_correlation(first: np.ndarray, second: np.ndarray) -> float | str:
     is_complete = ~np.isnan(first + second)
+    if is_complete.sum() < 3:  # Two points always have a correlation of 1 or -1.
+        return "too few"
     return float(np.corrcoef(first[is_complete], second[is_complete])[0, 1])
 
 
