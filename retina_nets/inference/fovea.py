@@ -53,10 +53,11 @@ def compute_fovea_input(planes: ImageArray) -> ImageArray:
     planes = resize_image(planes, (INPUT_SIZE, INPUT_SIZE))
     mask = (planes[..., 3:] > 0.99).astype(np.float32)
     colors = planes[..., :2] * mask
-    logs = np.log(colors + 0.1 * colors.sum() / max(1, 2 * mask.sum()) + 1e-6) * mask
+    pixel_count = max(1.0, float(mask.sum()))
+    logs = np.log(colors + 0.05 * colors.sum() / pixel_count + 1e-6) * mask
     blurred = cv2.GaussianBlur(np.dstack([logs, mask]), (0, 0), INPUT_SIZE / 10)
     contrast = (logs - blurred[..., :2] / (blurred[..., 2:] + 1e-6)) * mask
-    contrast /= 1.5 * np.abs(contrast).sum((0, 1)) / max(1, mask.sum()) + 0.02
+    contrast /= 1.5 * np.abs(contrast).sum((0, 1)) / pixel_count + 0.02
     return np.dstack([contrast.clip(-6, 6), 5 * planes[..., 2:3] * mask, mask])
 
 

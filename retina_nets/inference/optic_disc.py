@@ -139,7 +139,7 @@ class _VesselTree:
         )
         convergence = cosine + sine
         rows, columns = _get_box(np.multiply(disc.center, scale), diameter / 2)
-        return float(convergence[rows, columns].max() / max(convergence.max(), 1e-6))
+        return float(convergence[rows, columns].max()) / max(float(convergence.max()), 1e-6)
 
     def estimate_trunk_width(self, disc: Disc) -> float:
         """Return the width of the wider vessels within 1.5 diameters of the disc's center."""

@@ -105,7 +105,8 @@ def _select_disc(crop: FovCrop, planes: Mapping[str, ImageArray], threshold: flo
     filled = cv2.fillPoly(np.zeros(plane.shape, np.uint8), [disc.contour], [1])
     is_near = cv2.dilate(filled, np.ones((5, 5), np.uint8)) > 0
     is_interior = cv2.erode(filled, np.ones((3, 3), np.uint8))
-    return np.maximum(plane * (is_near & ((filled > 0) | (plane <= threshold))), is_interior)
+    is_kept = is_near & ((filled > 0) | (plane <= threshold))
+    return np.asarray(np.maximum(plane * is_kept, is_interior))
 
 
 def _threshold_plane(crop: FovCrop, plane: ImageArray, threshold: float) -> Mask:

@@ -84,6 +84,6 @@ def _measure_green_channel(green: ImageArray, fov: Mask, vessel: Mask) -> list[f
     logarithm = np.log(green + (0.1 * float(green[fov].mean()) or 1))
     interior = cv2.erode(fov.view(np.uint8), np.ones((13, 13), np.uint8), borderValue=[0])
     levels = [cv2.GaussianBlur(logarithm, (0, 0), sigma) for sigma in _BLUR_SIGMAS]
-    vessel_means = [cv2.mean(level, interior & vessel)[0] for level in levels]
+    vessel_means = [cv2.mean(level, interior * vessel)[0] for level in levels]
     deviation = cv2.meanStdDev(levels[-1], mask=interior)[1].item()
     return [*(np.diff(vessel_means).clip(min=0) + 2e-4), deviation]

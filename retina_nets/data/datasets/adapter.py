@@ -190,7 +190,7 @@ class _ItemReader(SampleReader):
 
 def _split_channels(label: Any) -> list[Any]:
     """Return the planes of a (classes, H, W) array or tensor, or else `label` as one image."""
-    shape = getattr(label, "shape", ())
+    shape: tuple[int, ...] = getattr(label, "shape", ())
     return list(label) if len(shape) == 3 and shape[0] < shape[2] > 4 else [label]
 
 
