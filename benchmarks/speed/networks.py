@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 import retina_nets
-from benchmarks.speed.timing import Call, time_in_yardsticks, time_interleaved
+from benchmarks.speed.timing import Call, time_against_baseline, time_interleaved
 from benchmarks.storage import Rows
 from retina_nets.ops import use_backend
 from retina_nets.training import Recipe
@@ -46,20 +46,20 @@ def create_training_step(
 
 
 def measure_networks() -> Rows:
-    """Time a step against the backend `reference`, and a forward pass against the yardstick."""
+    """Time a step against the backend `reference`, and a forward pass against the baseline."""
     rows = {}
     small, large = torch.randn(1, 3, 512, 512), torch.randn(1, 3, 1619, 1619)
     for name in NETWORKS:
         step = create_training_step(name)
         steps = time_interleaved({"kernels": step, "torch": use_backend("reference")(step)})
         network = torch.no_grad()(retina_nets.create_model(name).eval())
-        passes = time_in_yardsticks(
+        passes = time_against_baseline(
             {"small": partial(network, small), "large": partial(network, large)}, 3
         )
         rows[name] = {
             "step, ms": steps["kernels"],
             "step speedup": steps["torch"] / steps["kernels"],
-            "512x512, yardsticks": passes["small"]["yardsticks"],
+            "512x512, relative time": passes["small"]["relative time"],
             "ten times the pixels": passes["large"]["ms"] / passes["small"]["ms"],
         }
     return rows

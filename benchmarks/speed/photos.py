@@ -13,9 +13,9 @@ from PIL import Image
 import retina_nets
 from benchmarks.speed.networks import NETWORKS
 from benchmarks.speed.timing import (
-    get_yardstick,
+    create_baseline,
     run_on_threads,
-    time_in_yardsticks,
+    time_against_baseline,
     time_interleaved,
 )
 from benchmarks.storage import Rows
@@ -71,8 +71,8 @@ def measure_predict() -> Rows:
             for photo in [write_photo(directory, name) for name in ("565x584.tif", "3504x2336.jpg")]
             for name, model in models.items()
         }
-        rows: Rows = time_in_yardsticks(calls)
-        for name, call in (calls | {"yardstick": get_yardstick()}).items():
+        rows: Rows = time_against_baseline(calls)
+        for name, call in (calls | {"baseline": create_baseline()}).items():
             times = time_interleaved({"one": call, "two": partial(run_on_threads, 2, call)})
             rows[name]["speedup on two threads"] = times["one"] / times["two"]
         calls = {
@@ -81,7 +81,7 @@ def measure_predict() -> Rows:
             )
             for photo in [write_photo(directory, name) for name in _CAMERAS]
         }
-    return time_in_yardsticks(calls) | rows
+    return time_against_baseline(calls) | rows
 
 
 def measure_startup() -> Rows:

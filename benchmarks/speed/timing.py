@@ -31,18 +31,18 @@ def time_interleaved(calls: Mapping[str, Call], round_count: int = 5) -> dict[st
 
 
 @cache
-def get_yardstick() -> Call:
+def create_baseline() -> Call:
     """Return one forward pass of segmentation_models.pytorch's ResNet-34 U-Net at 512x512."""
     network, x = smp.Unet("resnet34", encoder_weights=None).eval(), torch.randn(1, 3, 512, 512)
     return torch.no_grad()(lambda: network(x))
 
 
-def time_in_yardsticks(
+def time_against_baseline(
     calls: Mapping[str, Call], round_count: int = 5
 ) -> dict[str, dict[str, float]]:
-    """Return each call's milliseconds, and their ratio to the yardstick's."""
-    times = time_interleaved({"yardstick": get_yardstick(), **calls}, round_count)
-    return {name: {"ms": ms, "yardsticks": ms / times["yardstick"]} for name, ms in times.items()}
+    """Return each call's milliseconds, and their ratio to the baseline's."""
+    times = time_interleaved({"baseline": create_baseline(), **calls}, round_count)
+    return {name: {"ms": ms, "relative time": ms / times["baseline"]} for name, ms in times.items()}
 
 
 def run_on_threads(thread_count: int, call: Call) -> None:
