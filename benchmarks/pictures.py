@@ -17,11 +17,10 @@ from retina_nets.measurement import analyze_prediction
 _REPOSITORY_ROOT = Path(__file__).parents[1]
 _STUDY_COLUMNS = (
     "eye",
-    "crae",
-    "crve",
-    "avr",
-    "artery_tortuosity",
-    "vessel_density",
+    "temporal_vein_width",
+    "temporal_avr",
+    "temporal_artery_tortuosity",
+    "temporal_density",
     "fractal_dimension",
 )
 

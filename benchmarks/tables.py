@@ -90,7 +90,7 @@ def _format_unseen_cameras() -> str:
     for name, row in load_rows("unseen_cameras").items():
         row["mean"] = {key: np.mean([s[key] for s in row.values()]) for key in ("f1", "cl_dice")}
         rows[name] = {dataset: f"{s['f1']:.3f} / {s['cl_dice']:.3f}" for dataset, s in row.items()}
-    return _format_rows("recipe", rows)
+    return _format_rows("network", rows)
 
 
 def _format_credits() -> str:
@@ -152,6 +152,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "unseen_cameras": _format_unseen_cameras,
     "ablations": _format_ablations,
     "changed_photos": partial(_format_results, "changed_photos", "data"),
+    "stability": partial(_format_results, "stability", "field"),
+    "fovea": partial(_format_results, "fovea", "photo"),
     "study": partial(_format_results, "study", "photo", ".4g"),
     "measurements": partial(_format_results, "measurements", "field"),
     "repeatability": partial(_format_results, "repeatability", "field", ".3g"),

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 import retina_nets
-from benchmarks.accuracy.ablations import create_recipe_length
-from benchmarks.accuracy.workspace import CAMERA_SETS, Workspace
+from benchmarks.accuracy.ablations import RECORDED_ADAMW_MULTIPLIER, create_recipe_length
+from benchmarks.accuracy.workspace import CAMERA_SETS, VESSEL_SETS, Workspace
 from retina_nets.data.arrays import ImageArray
 from retina_nets.data.fov import find_fov
-from retina_nets.training import Augmentation, Recipe, VesselLoss, load_recipe
+from retina_nets.training import load_recipe
 
 type Transform = Callable[[ImageArray], ImageArray]
 
@@ -26,35 +26,27 @@ _CHANGES: dict[str, tuple[Transform, Transform]] = {
     "half as bright": (lambda photo: photo // 2, np.asarray),
     "green only": (lambda photo: photo[..., 1], np.asarray),
 }
-
-
-# The `general` recipe of version 0.1: no FIVES, and a third of a photo's size as working size
-_FOUR_SET_RECIPE = Recipe(
-    second_observer=True,
-    widen=["STARE", "CHASE_DB1", "HRF"],
-    sampling_weights={"DRIVE": 2.0},
-    loss=VesselLoss(dice=0.1),
-    augmentation=Augmentation(
-        upright=0.12, warp=0.5, scale=1.6, gain=1.3, colour=0.15, camera=0.17, lesions=0.3
-    ),
-)
+# The bundled `general` weights were trained with these settings in place of the recipe's.
+_RECORDED_SETTINGS = {
+    "adamw_multiplier": RECORDED_ADAMW_MULTIPLIER,
+    "consistency": 0,
+    "widen": ["STARE"],
+    "augmentation": {"upright": 0.25},
+}
 
 
 def measure_unseen_cameras(workspace: Workspace, architecture: str, step_count: int) -> None:
     """Train without each set in turn, and score on that set's test split."""
-    settings = {"batch_size": 4, "validation_share": 0} | create_recipe_length(step_count)
-    recipes = {
-        "four sets, a third of the size": (_FOUR_SET_RECIPE.replace(**settings), []),
-        "general": (load_recipe("general").replace(**settings), ["FIVES"]),
-    }
-    for recipe_name, (recipe, extra_sets) in recipes.items():
-        row = {}
-        for left_out in CAMERA_SETS:
-            names = [name for name in CAMERA_SETS if name != left_out] + extra_sets
-            model, _ = workspace.train_model(architecture, names, recipe)
-            metrics = retina_nets.evaluate(model, workspace.open_dataset(left_out)).metrics
-            row[left_out] = {key: metrics[key] for key in ("f1", "cl_dice")}
-        workspace.save_rows("unseen_cameras", {recipe_name: row})
+    recipe = load_recipe("general").replace(
+        batch_size=4, validation_share=0, **_RECORDED_SETTINGS, **create_recipe_length(step_count)
+    )
+    row = {}
+    for left_out in CAMERA_SETS:
+        names = [name for name in VESSEL_SETS if name != left_out]
+        model, _ = workspace.train_model(architecture, names, recipe)
+        metrics = retina_nets.evaluate(model, workspace.open_dataset(left_out)).metrics
+        row[left_out] = {key: metrics[key] for key in ("f1", "cl_dice")}
+    workspace.save_rows("unseen_cameras", {architecture: row})
 
 
 def measure_changed_photos(workspace: Workspace) -> None:
