@@ -75,4 +75,5 @@ def locate_fovea(network: nn.Module, thumbnail: Thumbnail) -> tuple[float, float
         return None
     center = (points * weights).sum((1, 2)) / weights.sum()
     x, y = thumbnail.matrix @ [*(2 * center + 0.5), 1]
-    return float(x), float(y)
+    # Further digits depend on the thread count, and would make a table unrepeatable.
+    return round(float(x), 1), round(float(y), 1)
