@@ -102,14 +102,11 @@ class PatchDataset(Dataset[Patch]):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Any:
-        return self.get_patch(range(len(self))[index])
-
-    def get_patch(self, index: int, upright: bool = False) -> Any:
-        """Return item `index`. If `upright`, it is not flipped, rotated or scaled."""
+        index = range(len(self))[index]
         if not self._is_deterministic:
             # Each worker of each epoch has another seed, and so its own range of indices.
             worker = get_worker_info()
             index = self._access_count + (worker.seed % 2**20 << 20 if worker else 0)
             self._access_count += 1
-        patch = create_patch(*self.sampler.sample_patch(index, upright))
+        patch = create_patch(*self.sampler.sample_patch(index))
         return self.transform(patch) if self.transform else patch
